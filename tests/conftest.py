@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.backends import BACKENDS, Unavailable
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-backend",
+        action="append",
+        default=[],
+        choices=list(BACKENDS),
+        help="fail instead of skipping when this backend is unavailable; may be repeated",
+    )
+
+
+def load_backend(request):
+    try:
+        return BACKENDS[request.param]()
+    except Unavailable as reason:
+        if request.param in request.config.getoption("--require-backend"):
+            pytest.fail(f"backend {request.param} is required, but {reason}")
+        pytest.skip(str(reason))
+
+
+@pytest.fixture(params=list(BACKENDS))
+def backend(request):
+    """Each array library with each set of kernels that it can run."""
+    return load_backend(request)
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("AGD_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("AGD_REFERENCE_DATA does not name the folder of reference data")
+    return Path(folder)
