@@ -19,3 +19,10 @@ def to_host(array: Array) -> NDArray[Any]:
 def from_host(values: Any, like: Array) -> Array:
     """Return host values as an array of `like`'s library, device and dtype."""
     return array_namespace(like).asarray(values, dtype=like.dtype, device=device(like))
+
+
+def widest_float(like: Array) -> Any:
+    """Return float64, or float32 where `like`'s device has no float64, as on Apple's GPUs."""
+    xp = array_namespace(like)
+    floats = xp.__array_namespace_info__().dtypes(device=device(like), kind="real floating")
+    return floats.get("float64", xp.float32)

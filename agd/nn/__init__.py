@@ -1,0 +1,1 @@
+"""Networks, their objective, and the choice of the backend that computes it."""

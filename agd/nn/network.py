@@ -1,0 +1,110 @@
+"""The description of a network. It holds no weights: they travel as one flat vector, θ."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from agd.arrays import Array
+from agd.nn import backends, data
+from agd.nn.arguments import one_of, positive_integer
+from agd.nn.array_backend import unpack
+from agd.nn.layers import Dense
+from agd_kernels.interface import ACTIVATIONS, DenseLayer, Layers
+
+# The kernels index weights with 32 bits, and L-BFGS would need 200 GB at this size.
+MAX_WEIGHTS = 2**31 - 1
+
+
+@dataclass(frozen=True, init=False)
+class Network:
+    """Layers applied in turn to rows of shape `input_shape`.
+
+    `inputs` and `outputs` count the values in a row, and `size` the weights and biases.
+    """
+
+    input_shape: tuple[int, ...]
+    layers: tuple[Dense, ...]
+
+    def __init__(self, input_shape: int | Sequence[int], layers: Sequence[Dense]) -> None:
+        sizes = input_shape if isinstance(input_shape, Sequence) else [input_shape]
+        object.__setattr__(self, "input_shape", tuple(positive_integer("input_shape", n) for n in sizes))
+        object.__setattr__(self, "layers", tuple(layers))
+        if not self.input_shape or not self.layers:
+            raise ValueError("a network needs an input_shape and at least one layer")
+        for number, layer in enumerate(self.layers):
+            if not isinstance(layer, Dense):
+                raise TypeError(f"layers[{number}] must be a layer such as agd.Dense(10), not {layer!r}")
+        if self.size > MAX_WEIGHTS:
+            raise ValueError(f"the network has {self.size:,} weights; the limit is {MAX_WEIGHTS:,}")
+
+    @cached_property
+    def inputs(self) -> int:
+        return math.prod(self.input_shape)
+
+    @property
+    def outputs(self) -> int:
+        return self.layers[-1].units
+
+    @cached_property
+    def size(self) -> int:
+        return sum(layer.size for layer in self._shapes)
+
+    @cached_property
+    def _shapes(self) -> Layers:
+        inputs = [self.inputs, *(layer.units for layer in self.layers)]
+        return tuple(DenseLayer(n, x.units, x.activation) for n, x in zip(inputs, self.layers, strict=False))
+
+    def init(self, seed: int | None = 0, like: Array = None) -> Array:
+        """Return random starting weights, the same numbers on every backend.
+
+        They take the library and device of the data `like`, and the dtype that it computes in.
+        Without `like` they are NumPy's float64.
+        """
+        random = np.random.default_rng(seed)
+        parts = []
+        for inputs, outputs, activation in self._shapes:
+            # He's bound keeps the variance through rectifiers, Glorot's through the others.
+            bound = math.sqrt(6 / (inputs if activation in ("relu", "silu") else inputs + outputs))
+            parts.append(random.uniform(-bound, bound, inputs * outputs))
+            # With zero biases every unit would bend at the origin.
+            parts.append(random.uniform(-1, 1, outputs) / math.sqrt(inputs))
+        theta = np.concatenate(parts)
+        if like is None:
+            return theta
+        like = data.as_array("like", like)
+        return array_namespace(like).asarray(theta, dtype=data.compute_dtype(like), device=device(like))
+
+    def unpack(self, theta: Array) -> list[tuple[Array, Array]]:
+        """Return [(W, b), ...], with W of shape (inputs, outputs). They are views where arrays have them."""
+        theta = data.as_array("theta", theta)
+        data.require_shape("theta", theta, (self.size,))
+        return unpack(self._shapes, theta)
+
+    def forward(self, theta: Array, X: Array, *, backend: str = "auto") -> Array:
+        """Return the outputs z, of shape (rows, outputs)."""
+        kernels, X = backends.choose(backend, data.as_inputs(X, self.input_shape))
+        data.VectorCheck(X, self.size)("theta", theta)
+        return kernels.forward(self._shapes, theta, X)
+
+    def vjp(self, theta: Array, X: Array, dZ: Array, *, backend: str = "auto") -> Array:
+        """Return dZᵀ·∂z/∂θ: the gradient in θ of a loss whose gradient in z is `dZ`."""
+        kernels, X = backends.choose(backend, data.as_inputs(X, self.input_shape))
+        data.VectorCheck(X, self.size)("theta", theta)
+        dZ = data.as_outputs("dZ", dZ, X, self.outputs)
+        if X.shape[0] == 0:
+            return array_namespace(theta).zeros_like(theta)
+        return kernels.vjp(self._shapes, theta, X, dZ)
+
+
+def mlp(widths: Sequence[int], activation: str = "tanh") -> Network:
+    """Return a dense network. `widths` runs from the inputs to the outputs; the last layer is linear."""
+    one_of("activation", activation, ACTIVATIONS)
+    sizes = [positive_integer("each width", width) for width in widths]
+    if len(sizes) < 2:
+        raise ValueError(f"widths must give at least the inputs and the outputs, not {sizes}")
+    inputs, *hidden, outputs = sizes
+    return Network(inputs, [*(Dense(units, activation) for units in hidden), Dense(outputs)])

@@ -1,0 +1,124 @@
+"""The function that training minimises: f(θ) = θᵀθ / (2C) + the weighted mean of the loss."""
+
+import math
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+from numpy.typing import NDArray
+
+from agd.arrays import Array, widest_float
+from agd.nn import backends, data
+from agd.nn.arguments import one_of
+from agd.nn.network import Network
+from agd_kernels.interface import LOSSES, Backend, Problem
+
+
+class NetworkObjective:
+    """f on fixed data, as `agd.objective` returns it. `backend` names what computes it."""
+
+    def __init__(self, kernels: Backend, problem: Problem) -> None:
+        self.backend, self.loss = kernels.name, problem.loss
+        self.rows, self.outputs = problem.X.shape[0], problem.layers[-1].outputs
+        self.size = sum(layer.size for layer in problem.layers)
+        self._kernels, self._problem = kernels, problem
+        self._evaluator = kernels.evaluator(problem)
+        self._check = data.VectorCheck(problem.X, self.size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An evaluator holds addresses, which mean nothing to a copy.
+        return NetworkObjective, (self._kernels, self._problem)
+
+    def value(self, theta: Array) -> float:
+        """Return f(θ), with the same bits as `value_and_grad`."""
+        self._check("theta", theta)
+        return self._evaluator.value(theta)
+
+    def value_and_grad(self, theta: Array) -> tuple[float, Array]:
+        """Return f(θ) and ∇f(θ)."""
+        self._check("theta", theta)
+        return self._evaluator.value_and_grad(theta)
+
+    def gauss_newton_product(self, theta: Array, v: Array) -> Array:
+        """Return (I/C + mean of JᵀBJ) v, with J = ∂z/∂θ and B the loss's Hessian in z."""
+        self._check("theta", theta)
+        self._check("v", v)
+        return self._evaluator.gauss_newton_product(theta, v)
+
+    def gauss_newton_matrix(self, theta: Array) -> Array:
+        """For the solver: the whole matrix of `gauss_newton_product`."""
+        self._check("theta", theta)
+        return self._evaluator.gauss_newton_matrix(theta)
+
+    def subset(self, rows: NDArray[np.integer]) -> "NetworkObjective":
+        """For the solver: the same objective, as a mean over these rows."""
+        whole, xp = self._problem, array_namespace(self._problem.X)
+        index = backends.place("rows", rows, whole.X)
+        X, y, weights = (
+            a if a is None else xp.take(a, index, axis=0) for a in (whole.X, whole.y, whole.weights)
+        )
+        part = replace(whole, X=X, y=y, weights=weights, scale=_scale(X, weights))
+        return NetworkObjective(self._kernels, part)
+
+
+def objective(
+    net: Network,
+    X: Array,
+    y: Array,
+    *,
+    loss: str = "squared",
+    C: float = math.inf,
+    sample_weight: Array = None,
+    backend: str = "auto",
+) -> NetworkObjective:
+    """Return f(θ) = θᵀθ / (2C) + Σ wᵢ ξ(z(θ; xᵢ), yᵢ) / Σ wᵢ, which `agd.minimize` accepts as `fun`.
+
+    `loss` is "squared", ξ = ‖z − y‖², or "cross_entropy", ξ = −log softmax(z)[y]. For a network of
+    several outputs, a `y` of one value a row holds class labels, counted from 0. A larger `C` is a
+    weaker penalty. `backend` is "cpu", "cuda", "array" or "auto", which follows X's library.
+    X and y are used in place where they can be, so do not change them afterwards.
+    """
+    if not isinstance(net, Network):
+        raise TypeError(f"net must be an agd.Network, such as agd.mlp returns, not {type(net).__name__}")
+    one_of("loss", loss, LOSSES)
+    penalty = _penalty(C)
+    X = data.as_inputs(X, net.input_shape)
+    if X.shape[0] == 0:
+        raise ValueError(f"X has no rows: its shape is {tuple(X.shape)}")
+    data.require_finite("X", X)
+    kernels, X = backends.choose(backend, X)
+    y = _targets(data.as_array("y", y), X, net.outputs, loss)
+    weights = None if sample_weight is None else data.as_weights(sample_weight, X)
+    problem = Problem(net._shapes, data.compute_dtype(X), X, y, weights, loss, _scale(X, weights), penalty)
+    return NetworkObjective(kernels, problem)
+
+
+def _penalty(C: float) -> float:
+    if isinstance(C, bool) or not isinstance(C, Real):
+        raise TypeError(f"C must be a number, not {C!r}")
+    if not C > 0:
+        raise ValueError(f"C must be positive (math.inf for no penalty), not {C}")
+    return 1 / float(C)
+
+
+def _targets(y: Array, X: Array, outputs: int, loss: str) -> Array:
+    if data.holds_labels(y, outputs):
+        return data.as_labels(y, X, outputs)
+    if loss == "cross_entropy":
+        if outputs == 1:
+            raise ValueError("cross_entropy needs one output for each class, but the network has 1 output")
+        raise ValueError(f"cross_entropy needs one class label a row, but y has shape {tuple(y.shape)}")
+    y = data.as_outputs("y", y, X, outputs)
+    data.require_finite("y", y)
+    return y
+
+
+def _scale(X: Array, weights: Array | None) -> float:
+    if weights is None:
+        return 1 / X.shape[0]
+    xp = array_namespace(weights)
+    total = float(xp.sum(weights, dtype=widest_float(weights)))
+    # A sample of the rows may have drawn no weight at all.
+    return 1 / total if total else 0.0

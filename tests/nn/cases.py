@@ -1,0 +1,77 @@
+"""Random problems, and a table of them that reaches every activation, loss and kind of target."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import agd
+
+TOLERANCE = {np.dtype("float32"): 2e-5, np.dtype("float64"): 1e-12}
+
+
+@dataclass(frozen=True)
+class Case:
+    net: agd.Network
+    theta: np.ndarray
+    v: np.ndarray
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None
+    loss: str
+    C: float
+
+    def astype(self, dtype):
+        arrays = {name: getattr(self, name) for name in ("theta", "v", "X", "y", "weights")}
+        floats = {name: a for name, a in arrays.items() if a is not None and a.dtype.kind == "f"}
+        return replace(self, **{name: a.astype(dtype) for name, a in floats.items()})
+
+    def on(self, backend):
+        X, y, weights = (a if a is None else backend.asarray(a) for a in (self.X, self.y, self.weights))
+        return agd.objective(
+            self.net, X, y, loss=self.loss, C=self.C, sample_weight=weights, backend=backend.kernels
+        )
+
+    def reference(self):
+        """The array-API objective in float64."""
+        wide = self.astype(np.float64)
+        return agd.objective(
+            self.net, wide.X, wide.y, loss=self.loss, C=self.C, sample_weight=wide.weights, backend="array"
+        )
+
+
+def case(net, rows, *, loss="squared", labels=False, weighted=False, C=math.inf, seed=0):
+    """Its numbers are exact in float32, so both dtypes pose the same problem."""
+    random = np.random.default_rng(seed)
+    labels = labels or loss == "cross_entropy"
+    y = random.integers(net.outputs, size=rows) if labels else random.normal(size=(rows, net.outputs))
+    weights = random.uniform(0.1, 3, rows) if weighted else None
+    X, v = random.normal(size=(rows, net.inputs)), random.normal(size=net.size)
+    return Case(net, net.init(seed), v, X, y, weights, loss, C).astype(np.float32).astype(np.float64)
+
+
+MIXED = agd.Network(3, [agd.Dense(5, "silu"), agd.Dense(4, "relu"), agd.Dense(2, "logistic")])
+SMALL = {
+    "tanh": case(agd.mlp([3, 7, 1], "tanh"), 53),
+    "relu-weighted": case(agd.mlp([5, 9, 6, 2], "relu"), 37, weighted=True),
+    "logistic-penalty": case(agd.mlp([2, 4, 5], "logistic"), 70, C=3.0),
+    "silu-cross-entropy": case(agd.mlp([9, 6, 3], "silu"), 41, loss="cross_entropy", weighted=True, C=50.0),
+    "identity-squared-labels": case(agd.mlp([4, 3, 5], "identity"), 29, labels=True),
+    "no-hidden-layer": case(agd.mlp([17, 2]), 33, loss="cross_entropy"),
+    "one-of-everything": case(agd.mlp([1, 1, 1], "tanh"), 1),
+    "last-layer-activated": case(MIXED, 26, weighted=True, C=0.5),
+    "deep": case(agd.mlp([2, 3, 1, 4, 2, 5, 3, 2], "tanh"), 19),
+}
+LARGE = {
+    "64-64": case(agd.mlp([8, 64, 64, 1], "tanh"), 211),
+    "257": case(agd.mlp([33, 257, 10], "relu"), 101, loss="cross_entropy", C=100.0),
+    "many-inputs": case(agd.mlp([421, 131, 3], "silu"), 67, weighted=True),
+    "many-rows": case(agd.mlp([3, 10, 2], "tanh"), 5003, weighted=True, C=10.0),
+}
+
+
+def assert_close(actual, expected, dtype=np.float64):
+    """Close relative to the largest entry. NaN is close to nothing."""
+    assert np.shape(actual) == np.shape(expected)
+    bound = TOLERANCE[np.dtype(dtype)] * np.max(np.abs(expected))
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=bound, equal_nan=False)

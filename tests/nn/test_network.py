@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import agd
+from tests.nn.cases import LARGE, SMALL, assert_close
+
+ALL = SMALL | LARGE
+EXACT = {
+    "identity": lambda z: z,
+    "relu": lambda z: np.maximum(z, 0),
+    "tanh": np.tanh,
+    "logistic": expit,
+    "silu": lambda z: z * expit(z),
+}
+both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def test_mlp_ends_in_a_linear_layer():
+    net = agd.mlp([8, 64, 3], activation="relu")
+    assert net == agd.Network((8,), [agd.Dense(64, activation="relu"), agd.Dense(3)])
+    assert (net.inputs, net.outputs, net.size) == (8, 3, 9 * 64 + 65 * 3)
+
+
+@both_dtypes
+def test_init_gives_the_same_numbers_everywhere(backend, dtype):
+    net, X = agd.mlp([3, 4, 2]), backend.asarray(np.zeros((1, 3), dtype))
+    theta = net.init(seed=5, like=X)
+    assert (type(theta), theta.dtype, theta.device) == (type(X), X.dtype, X.device)
+    np.testing.assert_array_equal(backend.numpy(theta), net.init(seed=5).astype(dtype))
+    assert not np.array_equal(net.init(seed=5), net.init(seed=6))
+
+
+@pytest.mark.parametrize(
+    ("stored", "computed"),
+    [("uint8", "float32"), ("float16", "float32"), (">f4", "float32"), ("int8", "float64"), ("?", "float64")],
+)
+def test_init_takes_the_dtype_that_the_data_computes_in(stored, computed):
+    net, X = agd.mlp([2, 1]), np.ones((1, 2), stored)
+    theta = net.init(like=X)
+    assert theta.dtype == computed
+    assert_close(net.forward(theta, X), [[theta.sum()]], computed)
+
+
+def test_unpack_gives_each_matrix_by_rows_and_then_its_bias(backend):
+    (W1, b1), (W2, b2) = agd.mlp([2, 3, 1]).unpack(backend.asarray(np.arange(13.0)))
+    found = [backend.numpy(part).tolist() for part in (W1, b1, W2, b2)]
+    assert found == [[[0, 1, 2], [3, 4, 5]], [6, 7, 8], [[9], [10], [11]], [12]]
+
+
+@both_dtypes
+@pytest.mark.parametrize("case", ALL.values(), ids=ALL)
+def test_forward_and_vjp(backend, case, dtype):
+    net, expected = case.net, case.X
+    for layer, (W, b) in zip(net.layers, net.unpack(case.theta), strict=True):
+        expected = EXACT[layer.activation](expected @ W + b)
+    dZ = np.random.default_rng(1).normal(size=expected.shape)
+    theta, X = backend.asarray(case.theta.astype(dtype)), backend.asarray(case.X.astype(dtype))
+    z = net.forward(theta, X, backend=backend.kernels)
+    assert (z.dtype, z.device) == (X.dtype, X.device)
+    assert_close(backend.numpy(z), expected, dtype)
+    gradient = net.vjp(theta, X, backend.asarray(dZ.astype(dtype)), backend=backend.kernels)
+    assert_close(backend.numpy(gradient), net.vjp(case.theta, case.X, dZ, backend="array"), dtype)
+
+
+def test_vjp_of_the_loss_gradient_is_the_objective_gradient():
+    case = SMALL["tanh"]
+    dZ = 2 * (case.net.forward(case.theta, case.X) - case.y) / len(case.X)
+    assert_close(case.net.vjp(case.theta, case.X, dZ), case.reference().value_and_grad(case.theta)[1])
+
+
+@both_dtypes
+@pytest.mark.parametrize("activation", EXACT)
+def test_activations_are_accurate_at_every_size(backend, activation, dtype):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 61), np.linspace(0, 50, 400)])
+    z = np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype)[:, None]
+    net, theta = agd.Network(1, [agd.Dense(1, activation)]), np.array([1, 0], dtype)
+    found = backend.numpy(net.forward(backend.asarray(theta), backend.asarray(z), backend=backend.kernels))
+    limits = np.finfo(dtype)
+    np.testing.assert_allclose(
+        found, EXACT[activation](z.astype(float)), rtol=4 * limits.eps, atol=limits.tiny
+    )
+    if activation == "tanh":
+        np.testing.assert_array_equal(found[abs(z) > 1e29], [1, -1])
+
+
+def test_no_rows_give_no_outputs_and_a_zero_gradient(backend):
+    net, X = agd.mlp([3, 4, 2]), backend.asarray(np.zeros((0, 3)))
+    theta = net.init(like=X)
+    z = net.forward(theta, X, backend=backend.kernels)
+    assert z.shape == (0, 2)
+    np.testing.assert_array_equal(backend.numpy(net.vjp(theta, X, z, backend=backend.kernels)), np.zeros(26))
+
+
+def test_images_are_flattened_by_rows(backend):
+    net, images = agd.Network((2, 3, 2), [agd.Dense(2)]), np.arange(48.0).reshape(4, 2, 3, 2)
+    z = net.forward(backend.asarray(net.init()), backend.asarray(images), backend=backend.kernels)
+    ((W, b),) = net.unpack(net.init())
+    assert_close(backend.numpy(z), images.reshape(4, 12) @ W + b)
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (lambda: agd.mlp([3]), ValueError, "at least the inputs and the outputs"),
+        (lambda: agd.mlp([3, 0, 1]), ValueError, "width must be at least 1, not 0"),
+        (lambda: agd.mlp([3, 2.5, 1]), TypeError, "width must be an integer, not 2.5"),
+        (lambda: agd.mlp([3, 1], "sigmoid"), ValueError, "'logistic'.*not 'sigmoid'"),
+        (lambda: agd.mlp([10**5, 10**5]), ValueError, "10,000,100,000 weights; the limit"),
+        (lambda: agd.Network(3, []), ValueError, "at least one layer"),
+        (lambda: agd.Network(3, [agd.Dense(2), 4]), TypeError, r"layers\[1\]"),
+    ],
+)
+def test_a_bad_description_is_refused(build, error, message):
+    with pytest.raises(error, match=message):
+        build()
