@@ -1,0 +1,58 @@
+"""Writing a file so that it is either whole or as it was before."""
+
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+FilePath = str | os.PathLike[str]
+
+
+def write_atomically(path: FilePath, content: bytes) -> None:
+    if _is_stream(path):
+        Path(path).write_bytes(content)
+        return
+    with _draft_of(path) as (draft, target):
+        with draft.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+def check_writable(path: FilePath) -> None:
+    """Raise the error that `write_atomically` would, without changing the file."""
+    if not _is_stream(path):
+        with _draft_of(path):
+            pass
+
+
+def _is_stream(path: FilePath) -> bool:
+    """Pipes and devices such as /dev/stdout are written to, never replaced."""
+    return Path(path).is_fifo() or Path(path).is_char_device()
+
+
+@contextmanager
+def _draft_of(path: FilePath) -> Iterator[tuple[Path, Path]]:
+    """Yield a new empty file and the file that it is to replace. Errors name `path`."""
+    # A link keeps pointing at the new content.
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".agd-{secrets.token_hex(8)}.tmp"
+    try:
+        if target.is_dir() or os.fspath(path).endswith(os.sep):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        # Renaming needs only the folder's permission, so it would replace a write-protected file.
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        draft.touch(exist_ok=False)
+        try:
+            yield draft, target
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None

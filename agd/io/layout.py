@@ -1,0 +1,176 @@
+"""Working out how a text table is laid out from its first lines: separator, decimal mark, title, header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from agd.io.names import matches
+
+SPACES = " "
+# In order of preference: a table with decimal commas also splits at its commas.
+SEPARATORS = ("\t", ";", ",")
+GAP_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "null", "?"})
+
+NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+GROUPED_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+
+
+class Row(NamedTuple):
+    line: int  # where it begins, from 1
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """Up to the last cell that holds something."""
+        return max((position for position, cell in enumerate(self.cells, 1) if cell), default=0)
+
+    @property
+    def numbers(self) -> list[str]:
+        return [cell for cell in self.cells if NUMBER.fullmatch(cell)]
+
+    @property
+    def words(self) -> list[str]:
+        return [cell for cell in self.cells if _is_word(cell)]
+
+    def cell(self, position: int) -> str:
+        return self.cells[position] if position < len(self.cells) else ""
+
+    def holds(self, names: Sequence[str]) -> bool:
+        return bool(names) and all(matches(names, self.cells))
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    decimal: str
+    names: list[str] | None
+    first_line: int  # of the data, from 1
+    width: int
+    cells: int  # the most on one line, counting empty ones at its end
+
+
+def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    if separator == SPACES:
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1
+    for cells in reader:
+        yield Row(line, [cell.strip() for cell in cells])
+        line = reader.line_num + 1
+
+
+def find_layout(lines: list[str], header: bool | None, expected: Sequence[str]) -> Layout:
+    """A line that holds all the `expected` names is the header, even if they are numbers."""
+    separator, all_rows = _split_best(lines)
+    rows = [row for row in all_rows if row.width]
+    if not rows:
+        raise ValueError("is empty")
+    width = _usual_width(rows)
+    start = _end_of_title(rows, width)
+    first, below = rows[start], rows[start + 1 :]
+    if header is None:
+        header = first.holds(expected) or _is_header(first, below)
+        if start and not header:
+            _refuse_misfit_header(rows[start - 1], first, expected)
+    data = below if header else [first, *below]
+    if not data:
+        raise ValueError("has a header but no rows")
+    names = _names(first, width) if header else None
+    width = len(names) if names else width
+    cells = max(width, *(len(row.cells) for row in all_rows if row.line >= data[0].line))
+    return Layout(separator, _decimal_mark(data, separator), names, data[0].line, width, cells)
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not NUMBER.fullmatch(cell) and cell.casefold() not in GAP_WORDS
+
+
+def _split_best(lines: list[str]) -> tuple[str, list[Row]]:
+    """The separator that splits most lines and frees the most numbers; failing all, runs of spaces."""
+    best, most = None, 0
+    for separator in SEPARATORS:
+        rows = list(split_rows(lines, separator))
+        numbers = sum(len(row.numbers) for row in rows)
+        splits = [len(row.cells) > 1 for row in rows if row.width]
+        below_title = splits[len(splits) // 2 :]
+        if 2 * sum(below_title) >= len(below_title) and (best is None or numbers > most):
+            best, most = (separator, rows), numbers
+    if best:
+        return best
+    rows = list(split_rows(lines, SPACES))
+    # The name of a lone column may hold spaces.
+    return (SPACES, rows) if _usual_width(rows) > 1 else ("\t", list(split_rows(lines, "\t")))
+
+
+def _usual_width(rows: list[Row]) -> int:
+    widths = Counter(row.width for row in rows if row.numbers) or Counter(row.width for row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _end_of_title(rows: list[Row], width: int) -> int:
+    for position, (row, following) in enumerate(pairwise(rows)):
+        filled = sum(map(bool, row.cells))
+        # A table's own index column is often saved without a name.
+        spans_table = row.width >= width and filled >= max(width - 1, min(width, 2))
+        # Between runs of spaces, the words of a title can look like names.
+        outdone = not following.numbers and len(following.words) >= width
+        set_apart = following.line > row.line + 1 or row.cells[0].startswith("#") or row.width > width
+        if len(row.numbers) > len(row.words) or (spans_table and not (outdone and set_apart)):
+            return position
+    return len(rows) - 1
+
+
+def _refuse_misfit_header(above: Row, first: Row, expected: Sequence[str]) -> None:
+    if above.holds(expected) or (len(above.words) > 1 and not above.cells[0].startswith("#")):
+        raise ValueError(
+            f"has {sum(map(bool, above.cells))} names on line {above.line} but {first.width} values on "
+            f"line {first.line}; name every column, or pass --no-header if line {above.line} is a title"
+        )
+
+
+def _is_header(row: Row, below: list[Row]) -> bool:
+    if not row.numbers:
+        return True
+    if not below:
+        return False
+    words = [(position, cell) for position, cell in enumerate(row.cells) if _is_word(cell)]
+    over_numbers = sum(
+        2 * sum(bool(NUMBER.fullmatch(other.cell(position))) for other in below) > len(below)
+        for position, _ in words
+    )
+    if over_numbers >= len(row.numbers):
+        return True
+    # Numbers that serve as names (positions, years, wavelengths) rise, as the rows below do not.
+    if not _rises(row) or (len(row.numbers) > 2 and 2 * sum(map(_rises, below)) > len(below)):
+        return False
+    if words:
+        is_label = any(other.cell(position) == cell for position, cell in words for other in below)
+        return bool(over_numbers) or (len(row.numbers) > 2 and not is_label)
+    counts = [str(position) for position in range(row.width + 1)]
+    return row.width > 3 and row.numbers in (counts[:-1], counts[1:])
+
+
+def _rises(row: Row) -> bool:
+    values = [float(cell.replace(",", ".").replace("−", "-")) for cell in row.numbers]
+    return all(left < right for left, right in pairwise(values))
+
+
+def _names(header: Row, width: int) -> list[str]:
+    names = [header.cell(position) for position in range(max(width, header.width))]
+    # numpy.savetxt writes its header as a comment.
+    if names[0] == "#" and len(names) == width + 1:
+        return names[1:]
+    return [names[0].removeprefix("# "), *names[1:]]
+
+
+def _decimal_mark(rows: list[Row], separator: str) -> str:
+    numbers = [cell for row in rows for cell in row.numbers]
+    commas = [cell for cell in numbers if "," in cell]
+    if len(commas) <= sum("." in cell for cell in numbers):
+        return "."
+    # 1,234 could be either, except between semicolons. Read with a point, it is refused with its line.
+    return "," if separator == ";" or not all(map(GROUPED_THOUSANDS.fullmatch, commas)) else "."

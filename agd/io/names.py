@@ -1,0 +1,37 @@
+"""Finding a column or a class by its name, however it was typed."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+
+
+def folded(name: str) -> str:
+    """`Sepal_Length` and `sepal length` fold to the same text."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
+    """For each wanted name, where it stands in `names`: exactly or, failing that, when folded."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    spoken_for = set(wanted)
+    for position, name in enumerate(names):
+        exact[name].append(position)
+        if name not in spoken_for:
+            loose[folded(name)].append(position)
+    return [exact.get(name) or loose.get(folded(name), []) for name in wanted]
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str], source: str) -> list[int]:
+    found = matches(wanted, names)
+    if missing := [name for name, positions in zip(wanted, found, strict=True) if not positions]:
+        raise ValueError(f"{source} has no column {listed(missing)}; its columns are {listed(names)}")
+    for name, positions in zip(wanted, found, strict=True):
+        if len(positions) > 1:
+            raise ValueError(f"{source} has {len(positions)} columns named {name!r}; rename all but one")
+    return [positions[0] for positions in found]
+
+
+def listed(names: Sequence[object], most: int = 12) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(repr(name) for name in names[:most]) + rest

@@ -1,0 +1,173 @@
+import numpy as np
+import pytest
+
+from agd.io.table import read_table
+
+VALUES = [[1.5, 20, -3], [0.25, 10, 4], [7, 5, 2.5]]
+NAMES = ["a", "b", "y"]
+BODY = "1.5,20,-3\n0.25,10,4\n7,5,2.5\n"
+CLEAN = "a,b,y\n" + BODY
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **options):
+        path = tmp_path / "data.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(path, **options)
+
+    return read
+
+
+def everything(table):
+    return table.matrix(range(table.width)).tolist()
+
+
+FORMS = {
+    "clean": lambda text: text,
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "no last line end": str.strip,
+    "semicolons": lambda text: text.replace(",", ";"),
+    "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "tabs and decimal commas": lambda text: text.replace(",", "\t").replace(".", ","),
+    "spaces": lambda text: "  " + text.replace(",", "   ").replace("\n", " \n  "),
+    "padded": lambda text: text.replace(",", " , ").replace("\n", " \n"),
+    "quoted": lambda text: '"' + text.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "quoted decimal commas": lambda text: FORMS["quoted"](text).replace(".", ","),
+    "blank rows": lambda text: "\n" + text.replace("\n", "\n\n   \n"),
+    "rows of separators": lambda text: text + ",,\n,,\n",
+    "last separator": lambda text: text.replace("\n", ",\n"),
+    "title": lambda text: "Results of 2024\n\n" + text,
+    "padded title": lambda text: "Results,,\n,,\n" + text,
+    "comments": lambda text: "# Exported: today, at noon\n# Source: lab\n" + text,
+    "separator line": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "typographic minus": lambda text: text.replace("-", "−"),
+    "exponents": lambda text: text.replace("20", "2.0E+01"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("header", [True, False])
+def test_every_way_of_saving_gives_the_same_table(read, form, header):
+    table = read(FORMS[form](CLEAN if header else BODY))
+    assert table.names == (NAMES if header else None)
+    assert everything(table) == VALUES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Three word title\n\na b y\n",
+        "A title of several words\na b y\n",
+        "# a b y\n",
+    ],
+)
+def test_titles_above_columns_split_by_spaces(read, text):
+    table = read(text + BODY.replace(",", " "))
+    assert (table.names, everything(table)) == (NAMES, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Letter,1,2,3\nT,2,8,3\nI,5,12,3\nT,4,1,6\n", ["Letter", "1", "2", "3"]),
+        ("T,2,8,3\nI,5,12,3\nD,4,1,6\n", None),
+        ("T,1,2,3\nI,5,12,3\nT,4,1,6\n", None),
+        ("A,1,20,300\nB,2,30,400\nC,3,40,500\n", None),
+        ("fat,850,852,854\n22.5,2.6,2.5,2.7\n40.1,2.8,2.9,2.7\n", ["fat", "850", "852", "854"]),
+        ("0,1,2,3\n.5,.1,.7,1\n.2,.9,.3,0\n", ["0", "1", "2", "3"]),
+        ("1,2,3\n4,1,6\n9,8,7\n", None),
+        (",a,y\n0,.5,1\n1,.2,0\n", ["", "a", "y"]),
+        ('"two\nlines",y\n1,2\n', ["two\nlines", "y"]),
+        ("Inputs,,Output\n,,\na,b,y\n" + BODY, NAMES),
+        ("a length\n1.5\n2\n", ["a length"]),
+        ("1.5\n2\n", None),
+        ("1,2,3\n", None),
+    ],
+)
+def test_header_is_told_from_data(read, text, names):
+    assert read(text).names == names
+
+
+def test_known_names_and_the_user_settle_the_header(read):
+    text = "3,1,2\n5,4,6\n"
+    assert read(text).names is None
+    assert read(text, expected=["1", "2", "3"]).names == ["3", "1", "2"]
+    assert read(text, header=True).names == ["3", "1", "2"]
+    assert len(read("0,1,2,3\n5,4,6,1\n", header=False)) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("\n \n", "is empty"),
+        ("a,b\n", "has a header but no rows"),
+        ("a,b\n1,2\n\n3,\n", "line 4, column 'b': the value is missing"),
+        ("a,b\n1,2\n3\n4,5\n", "line 3, column 'b': the value is missing"),
+        ("Title\n\na,b\n1,2\nNA,4\n", r"line 5, column 'a': the value is missing \('NA'\)"),
+        ("n/a,2\n3,4\n5,6\n", "line 1, column 1: the value is missing"),
+        ("1,,,4\n1,2,3,4\n5,6,7,8\n", "line 1, column 2: the value is missing"),
+        ("oops,9,2\n3,4,1\n5,6,1\n", "line 1, column 1: expected a finite number, got 'oops'"),
+        ("a,b\n1,2\n3,about 4\n", "line 3, column 'b': expected a finite number, got 'about 4'"),
+        ("a,b\n1,2\n3,inf\n", "line 3, column 'b': expected a finite number, got 'inf'"),
+        ("a,b\n1,red\n3,blue\n", "line 2, column 'b': .* holds text such as 'red'"),
+        ("a,b\n1,TRUE\n3,FALSE\n", "line 2, column 'b': .* holds text such as 'TRUE'"),
+        ("a,b\nkg,m\n1,2\n3,4\n", "line 2, column 'a': expected a finite number, got 'kg'"),
+        ('a,b\n1,2\n"1,234",4\n', "line 3, column 'a': .* decimal point and no thousands marks"),
+        ("a;b\n1,5;2,5\n1.234;4,5\n", "line 3, column 'a': .* decimal comma and no thousands marks"),
+        ("a,b\n1,2\n3,4\n5,6,7\n", "line 4: expected 2 values, got 3"),
+        ("a,b\n" + "1,2\n" * 300 + "5,6,7\n", "line 302: expected 2 values, got 3"),
+        ('a,b\n1,"x\ny"\n2,z\nbad,z\n3,z\n', "line 5, column 'a'"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "has 2 names on line 1 but 4 values on line 2"),
+        ("y,a\ncat,1\ndog,2\nTotal,3\n", "line 4, column 'y': 'Total' looks like a row of totals"),
+        ('a,b\n1,2\n3,"4\n5,6\n', "is a quote left open"),
+        ("a,b\n1,2\n".encode("utf-16"), "is not UTF-8 text"),
+        (b"a,b\n" + b"1,2\n" * 40_000 + b"3,\xe9\n", "is not UTF-8 text"),
+    ],
+    ids=lambda value: repr(value[:30]),
+)
+def test_a_fault_is_named_with_its_file_and_place(read, text, message):
+    with pytest.raises(ValueError, match=f"data.csv.*{message}") as caught:
+        everything(read(text))
+    assert "\n" not in str(caught.value)
+
+
+def test_decimal_commas_under_a_lone_name_are_not_two_columns(read):
+    with pytest.raises(ValueError, match="names on line 1 but 2 values"):
+        read("x\n1,5\n2,5\n", expected=["x"])
+
+
+def test_labels_are_as_typed(read):
+    table = read("x,code,flag,word\n1,007,TRUE, None \n\n2,010,FALSE,e\u0301\n")
+    assert table.labels(1).tolist() == ["007", "010"]
+    assert table.labels(2).tolist() == ["TRUE", "FALSE"]
+    assert table.labels(3).tolist() == ["None", "é"]
+
+
+def test_a_wide_table(read):
+    values = np.random.default_rng(0).integers(0, 256, (20, 3000))
+    table = read("\n".join(",".join(map(str, row)) for row in values))
+    assert everything(table) == values.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "width", "first_name"),
+    [
+        ("Concrete_Data.csv", 1030, 9, None),
+        ("airfoil_self_noise.dat", 1503, 6, "X0"),
+        ("housing.csv", 20640, 10, "longitude"),
+        ("letter-recognition.data", 20000, 17, "Letter"),
+        ("penguins.csv", 344, 8, "species"),
+        ("winequality-white.csv", 4898, 12, "fixed acidity"),
+        ("../uci/kin8nm/data.txt", 8192, 9, None),
+        ("../uci/yacht/data.txt", 308, 7, None),
+        ("../uci/concrete/data.txt", 1030, 9, None),
+    ],
+)
+def test_public_tables(reference_data, name, rows, width, first_name):
+    table = read_table(reference_data / "tables" / name)
+    assert (len(table), table.width, table.names and table.names[0]) == (rows, width, first_name)
