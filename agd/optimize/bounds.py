@@ -1,0 +1,76 @@
+"""Box bounds: as the user gives them, and as a run applies them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+
+from agd.arrays import Array
+from agd.optimize.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """`lower <= x <= upper`, each a number or an array that broadcasts to `x0`. Equal ends fix a variable."""
+
+    lower: Any = -math.inf
+    upper: Any = math.inf
+
+
+class Box:
+    def __init__(self, bounds: Any, space: Space) -> None:
+        self.xp = space.xp
+        if not isinstance(bounds, Bounds):
+            bounds = _from_pairs(bounds, space)
+        self.lower = _flat("lower", bounds.lower, -math.inf, space)
+        self.upper = _flat("upper", bounds.upper, math.inf, space)
+        valid = (self.lower <= self.upper) & (self.lower < math.inf) & (self.upper > -math.inf)
+        if not self.xp.all(valid):
+            index = int(self.xp.nonzero(~valid)[0][0])
+            pair = float(self.lower[index]), float(self.upper[index])
+            raise ValueError(
+                f"bounds must have lower <= upper around a finite value, got {pair} at position {index}"
+            )
+
+    def clip(self, x: Array) -> Array:
+        return self.xp.minimum(self.xp.maximum(x, self.lower), self.upper)
+
+    def blocks(self, x: Array, move: Array) -> Array:
+        """Which variables sit on a bound that `move` does not take them away from."""
+        return ((x <= self.lower) & (move <= 0)) | ((x >= self.upper) & (move >= 0))
+
+
+def _from_pairs(pairs: Any, space: Space) -> Bounds:
+    expected = f"bounds must be agd.Bounds or one (lower, upper) pair for each of the {space.n} variables"
+    if is_array_api_obj(pairs):
+        if tuple(pairs.shape) != (space.n, 2):
+            raise ValueError(f"{expected}, got shape {tuple(pairs.shape)}")
+        lower, upper = space.array(pairs[:, 0]), space.array(pairs[:, 1])
+        return Bounds(space.xp.reshape(lower, space.shape), space.xp.reshape(upper, space.shape))
+    try:
+        ends = [(-math.inf if a is None else float(a), math.inf if b is None else float(b)) for a, b in pairs]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{expected}, got {pairs!r:.80}") from error
+    if len(ends) != space.n:
+        raise ValueError(f"{expected}, got {len(ends)}")
+    return Bounds(*np.array(ends).T.reshape(2, *space.shape))
+
+
+def _flat(name: str, end: Any, default: float, space: Space) -> Array:
+    if isinstance(end, np.ndarray | np.generic) or not is_array_api_obj(end):
+        end = _rounded_inwards(np.array(default if end is None else end, dtype=np.float64), -default, space)
+    try:
+        fits = np.broadcast_shapes(tuple(end.shape), space.shape) == space.shape
+    except ValueError:
+        fits = False
+    if not fits:
+        raise ValueError(
+            f"bounds.{name} has shape {tuple(end.shape)}, which does not broadcast to x0's {space.shape}"
+        )
+    return space.xp.reshape(space.xp.broadcast_to(space.array(end), space.shape), (-1,))
+
+
+def _rounded_inwards(end: Array, inwards: float, space: Space) -> Array:
+    return end

@@ -1,0 +1,86 @@
+"""Derivatives by finite differences, with a step for each variable and no evaluation out of bounds."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from agd.arrays import Array
+from agd.optimize.bounds import Box
+from agd.optimize.space import Space
+
+MANY_VARIABLES = 1000
+# Steps are relative to |x|, down to this share of the variable's starting size.
+SIZE_FLOOR = 1e-3
+GROWTH = 10.0
+
+
+class Differences:
+    """Second-order differences of a function whose values are floats or vectors."""
+
+    def __init__(
+        self, function: Callable[[Array], Any], norm: Callable[[Any], float], space: Space, box: Box | None
+    ) -> None:
+        if space.n >= MANY_VARIABLES:
+            warnings.warn(
+                f"x0 has {space.n} variables, so each finite-difference gradient takes "
+                f"{2 * space.n} evaluations; pass jac",
+                stacklevel=5,
+            )
+        self.function = function
+        self.norm = norm
+        self.space = space
+        self.box = box
+        self.relative_step = space.eps ** (1 / 3)
+
+    def refine(self) -> bool:
+        """Shorten the steps, once: near a minimum their truncation error can outweigh the derivative."""
+        fine = self.space.eps ** (1 / 2)
+        coarse, self.relative_step = self.relative_step, fine
+        return coarse > fine
+
+    def derivatives(self, x: Array, value: Any) -> list[Any]:
+        sizes = self.space.sizes(x, SIZE_FLOOR)
+        return [self._derivative(x, value, index, float(sizes[index])) for index in range(self.space.n)]
+
+    def _derivative(self, x: Array, value: Any, index: int, size: float) -> Any:
+        """Lengthen the step until the change stands clear of the value's rounding."""
+        visible = self.space.eps**0.75 * self.norm(value)
+        h = self.relative_step * size
+        derivative, change = self._parabola(x, value, index, h)
+        while change <= visible and h * GROWTH <= 0.1 * max(size, 1.0):
+            h *= GROWTH
+            longer, change = self._parabola(x, value, index, h)
+            if math.isfinite(change):
+                derivative = longer
+        if not math.isfinite(change) and not math.isfinite(self.norm(derivative)):
+            return self._beside_an_edge(x, value, index, h)
+        return derivative
+
+    def _beside_an_edge(self, x: Array, value: Any, index: int, h: float) -> Any:
+        """The function is not finite on one side, so use the other."""
+        derivative, change = self._parabola(x, value, index, h, above=0.0)
+        return derivative if 0 < change < math.inf else self._parabola(x, value, index, h, below=0.0)[0]
+
+    def _parabola(
+        self, x: Array, value: Any, index: int, h: float, below: float = math.inf, above: float = math.inf
+    ) -> tuple[Any, float]:
+        """The slope at x of the parabola through two neighbours, and how far their values are from x's."""
+        centre = float(x[index])
+        if self.box is not None:
+            below = min(below, centre - float(self.box.lower[index]))
+            above = min(above, float(self.box.upper[index]) - centre)
+        if min(below, above) >= h:
+            offsets = h, -h
+        else:
+            far = math.copysign(min(2 * h, max(below, above)), above - below)
+            offsets = far / 2, far
+        axis = self.space.axis(index)
+        near_x, far_x = (x + offset * axis for offset in offsets)
+        if self.box is not None:
+            near_x, far_x = self.box.clip(near_x), self.box.clip(far_x)
+        a, b = float(near_x[index]) - centre, float(far_x[index]) - centre
+        if a == 0 or a == b:
+            return 0.0 * value, 0.0
+        rise_a, rise_b = self.function(near_x) - value, self.function(far_x) - value
+        return (rise_a * (b / a) - rise_b * (a / b)) / (b - a), self.norm(rise_a) + self.norm(rise_b)

@@ -1,0 +1,58 @@
+"""What the loop asks of a method."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+from agd.arrays import Array
+from agd.optimize.line import Search
+from agd.optimize.objective import Objective, Point
+from agd.optimize.searches.interpolation import Interpolation
+
+
+class Proposal(NamedTuple):
+    direction: Array
+    slope: float  # Point.grad · direction
+
+
+class Direction(ABC):
+    """One run's state of a method."""
+
+    # False holds the loop to the method's own directions, and to steps no longer than proposed.
+    adaptive = True
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.space = objective.space
+        self.grad_norm = math.nan
+
+    def restart(self, point: Point) -> None:
+        """Forget all curvature and stand at `point`."""
+        self.grad_norm = math.sqrt(float(point.grad @ point.grad))
+
+    def learn(self, old: Point, new: Point, alpha: float) -> None:
+        """Move to `new`, which is `alpha` along the last proposal. Sets `grad_norm`."""
+        self.restart(new)
+
+    @abstractmethod
+    def propose(self, point: Point) -> Proposal: ...
+
+    def steepest(self, point: Point, length: float) -> Proposal:
+        return Proposal(point.grad * (-length / self.grad_norm), -length * self.grad_norm)
+
+    def first_length(self, point: Point) -> float:
+        """A step for when no curvature is known: 1, unless x is far smaller or larger."""
+        size = self.space.norm(point.x) or 1.0
+        return min(max(1.0, 1e-3 * size), self.space.norm(self.space.sizes(point.x)))
+
+
+class Method(ABC):
+    """A method's options, which any number of runs and threads may share."""
+
+    name: ClassVar[str]
+    takes_bounds: ClassVar[bool] = False
+    default_search: ClassVar[Search] = Interpolation()
+
+    @abstractmethod
+    def start(self, objective: Objective) -> Direction:
+        """Raises ValueError if the method cannot serve this objective."""

@@ -1,0 +1,62 @@
+"""One record per iteration, and everyone who reads it: a watcher, the progress display and the callback."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from agd.arrays import Array
+from agd.optimize.objective import Objective, Point
+from agd.optimize.options import Options
+from agd.optimize.progress import Progress
+from agd.optimize.result import Record, Status, Stop
+
+
+class Watcher(Protocol):
+    """Scores each accepted point on held-out data, and may end the run."""
+
+    def validation_loss(self, x: Array) -> float | None:
+        """Called once for each record. x is never overwritten: keep it, but do not write to it."""
+
+    def stop_reason(self) -> str | None: ...
+
+
+class History:
+    def __init__(self, objective: Objective, method: str, options: Options, watcher: Watcher | None) -> None:
+        self.space = objective.space
+        self.budget = objective.budget
+        self.callback = options.callback
+        self.watcher = watcher
+        self.progress = Progress(method, options.max_iter) if options.progress else None
+        self.records: list[Record] = []
+
+    def add(self, point: Point, grad_norm: float, step: float) -> None:
+        watcher, budget = self.watcher, self.budget
+        held_out = None if watcher is None else watcher.validation_loss(point.x)
+        record = Record(
+            len(self.records), point.value, grad_norm, step, budget.nfev, budget.elapsed(), held_out
+        )
+        self.records.append(record)
+        if self.progress is not None:
+            self.progress.update(record)
+        if self._callback_stops(record, point):
+            raise Stop(Status.CALLBACK, "the callback stopped the run")
+        if watcher is not None and (reason := watcher.stop_reason()):
+            raise Stop(Status.CALLBACK, reason)
+
+    def close(self) -> None:
+        if self.progress is not None:
+            self.progress.close(self.records[-1] if self.records else None)
+
+    def _callback_stops(self, record: Record, point: Point) -> bool:
+        if self.callback is None:
+            return False
+        try:
+            answer = self.callback(replace(record, x=self.space.shaped(point.x)))
+        except StopIteration:
+            return True
+        # A comparison of arrays gives a 0-d boolean, not True. A count, as from `file.write`, is no request.
+        is_boolean = isinstance(answer, bool | np.bool_) or (
+            getattr(answer, "shape", None) == () and "bool" in str(answer.dtype)
+        )
+        return is_boolean and bool(answer)

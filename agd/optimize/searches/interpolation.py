@@ -1,0 +1,24 @@
+"""The default search: backtracking that aims each trial with a parabola."""
+
+from agd.optimize.line import Line
+from agd.optimize.searches.growth import grown
+
+SUFFICIENT_DECREASE = 1e-4
+
+
+class Interpolation:
+    def search(self, line: Line) -> float | None:
+        alpha = 1.0
+        while line.moves_at(alpha):
+            value = line.value_at(alpha)
+            if value < line.start + SUFFICIENT_DECREASE * alpha * line.slope:
+                return grown(line, alpha, value) if alpha == 1 else alpha
+            alpha *= shrinkage(value - line.start, alpha * line.slope)
+        return None
+
+
+def shrinkage(rise: float, linear_rise: float) -> float:
+    """Where the parabola with this slope and end value is lowest, kept within [0.1, 0.5] of the step."""
+    if not rise > linear_rise:
+        return 0.25
+    return min(max(linear_rise / (2 * (linear_rise - rise)), 0.1), 0.5)

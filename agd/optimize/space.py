@@ -1,0 +1,68 @@
+"""The flat vectors that a run works on: their library, device, dtype and natural sizes."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+from numpy.typing import NDArray
+
+from agd.arrays import Array, to_host
+
+
+class Space:
+    def __init__(self, x0: Array) -> None:
+        self.xp = array_namespace(x0)
+        self.shape = tuple(x0.shape)
+        self.n = math.prod(self.shape)
+        self.dtype = x0.dtype
+        self.device = device(x0)
+        limits = self.xp.finfo(x0.dtype)
+        self.eps = float(limits.eps)
+        self.largest = float(limits.max)
+        self.start = self.xp.reshape(x0, (-1,))
+
+    def array(self, values: Any) -> Array:
+        return self.xp.asarray(values, dtype=self.dtype, device=self.device)
+
+    def full(self, shape: int | tuple[int, ...], value: float) -> Array:
+        return self.xp.full(shape, value, dtype=self.dtype, device=self.device)
+
+    def identity(self, n: int) -> Array:
+        return self.xp.eye(n, dtype=self.dtype, device=self.device)
+
+    def axis(self, index: int) -> Array:
+        return self.xp.eye(1, self.n, k=index, dtype=self.dtype, device=self.device)[0, :]
+
+    def shaped(self, vector: Array) -> Array:
+        """A copy in x0's shape, which the user may keep or overwrite."""
+        copy = self.xp.asarray(vector, copy=True)
+        return copy if len(self.shape) == 1 else self.xp.reshape(copy, self.shape)
+
+    def read(self, *scalars: Array) -> list[float]:
+        """Bring several scalars to the host in one wait."""
+        return to_host(self.xp.stack(scalars)).tolist()
+
+    def read_small(self, array: Array) -> NDArray[np.float64]:
+        return to_host(array).astype(np.float64, copy=False)
+
+    def peak(self, array: Array) -> float:
+        return float(self.xp.max(self.xp.abs(array)))
+
+    def norm(self, vector: Array) -> float:
+        """The Euclidean norm, even where its square overflows or underflows."""
+        peak = self.peak(vector)
+        if not 0 < peak < math.inf:
+            return peak
+        unit = vector / peak
+        return peak * math.sqrt(float(unit @ unit))
+
+    @cached_property
+    def least_sizes(self) -> Array:
+        """What stands for a variable's size near 0: its start, or 1 if that is 0 or larger than 1."""
+        start = self.xp.abs(self.start)
+        return self.xp.where((start > 0) & (start < 1), start, self.xp.ones_like(start))
+
+    def sizes(self, x: Array, floor: float = 1.0) -> Array:
+        return self.xp.maximum(self.xp.abs(x), floor * self.least_sizes)
