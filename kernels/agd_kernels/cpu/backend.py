@@ -1,0 +1,119 @@
+"""The CPU backend: describes a computation as jobs, and runs them."""
+
+import threading
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from agd_kernels.cpu import threads
+from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PRODUCT, VALUE, VJP
+from agd_kernels.cpu.planning import CACHE_LINE, plan
+from agd_kernels.cpu.worker import worker
+from agd_kernels.interface import LOSSES, Array, Layers, Problem
+
+
+class _Workspace(threading.local):
+    """One for each calling thread, kept because fresh pages would cost more than a small network."""
+
+    size = 0
+
+    def address(self, size: int) -> int:
+        if size > self.size:
+            self.memory, self.size = np.empty(size + CACHE_LINE, np.uint8), size
+            self.start: int = -(-self.memory.ctypes.data // CACHE_LINE) * CACHE_LINE
+        return self.start
+
+
+_workspace = _Workspace()
+
+
+def _source(array: Array | None) -> tuple[int, int, int, int]:
+    if array is None:
+        return 0, 0, 0, 0
+    return array.ctypes.data, array.strides[0], array.strides[-1], array.itemsize
+
+
+def _bytes(array: Array) -> Array:
+    return array.ravel().view(np.uint8)
+
+
+class _Jobs:
+    """One computation on a problem's rows. It keeps alive all that its records point at."""
+
+    def __init__(self, problem: Problem, mode: int) -> None:
+        dtype = np.dtype(problem.dtype)
+        self.problem, self.plan, self.work = problem, plan(problem.layers, dtype), worker(dtype).address
+        sources = _source(problem.X), _source(problem.y), _source(problem.weights)
+        loss = LOSSES.index(problem.loss), problem.y is not None and problem.has_labels, problem.scale
+        launches = self.plan.launches(problem.X.shape[0], mode)
+        self.records = np.array(
+            [
+                (self.plan.layout, split, *sources, mode, first, *loss, 0 if first else problem.penalty)
+                for first, split in launches
+            ],
+            JOB,
+        )
+        start = self.records.ctypes.data
+        self.addresses = range(start, start + self.records.nbytes, JOB.itemsize)
+        self.workspace = max(s[5] + min(s[1], threads.MOST_THREADS) * s[6] for _, s in launches)
+
+    def run(self, theta: Array, out: Array, v: Array | None = None) -> float:
+        """Add the result to `out`, and return f."""
+        theta, out, total = _bytes(theta), _bytes(out), 0.0
+        v, workspace = theta if v is None else _bytes(v), _workspace.address(self.workspace)
+        for job in self.addresses:
+            total += threads.run(self.work, job, workspace, theta, v, out)
+        return total
+
+
+class CpuEvaluator:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.values, self.gradients = _Jobs(problem, VALUE), _Jobs(problem, GRADIENT)
+
+    @cached_property
+    def products(self) -> _Jobs:
+        return _Jobs(self.problem, PRODUCT)
+
+    def value(self, theta: Array) -> float:
+        return self.values.run(theta, theta[:0])
+
+    def value_and_grad(self, theta: Array) -> tuple[float, Array]:
+        gradient = np.zeros(theta.size, theta.dtype)
+        return self.gradients.run(theta, gradient), gradient
+
+    def gauss_newton_product(self, theta: Array, v: Array) -> Array:
+        product = np.zeros(theta.size, theta.dtype)
+        self.products.run(theta, product, v)
+        return product
+
+    def gauss_newton_matrix(self, theta: Array) -> Array:
+        matrix = np.zeros((theta.size, theta.size), theta.dtype)
+        _Jobs(self.problem, MATRIX).run(theta, matrix)
+        for top in range(0, theta.size, 48):
+            matrix[:top, top : top + 48] = matrix[top : top + 48, :top].T
+        matrix.flat[:: theta.size + 1] += self.problem.penalty
+        return matrix
+
+
+def _without_loss(layers: Layers, theta: Array, X: Array, dZ: Any) -> Problem:
+    return Problem(layers, theta.dtype, X, dZ, None, LOSSES[0], scale=1.0, penalty=0.0)
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def forward(self, layers: Layers, theta: Array, X: Array) -> Array:
+        z = np.empty((X.shape[0], layers[-1].outputs), theta.dtype)
+        if z.size:
+            _Jobs(_without_loss(layers, theta, X, z), FORWARD).run(theta, z)
+        return z
+
+    def vjp(self, layers: Layers, theta: Array, X: Array, dZ: Array) -> Array:
+        gradient = np.zeros(theta.size, theta.dtype)
+        _Jobs(_without_loss(layers, theta, X, dZ), VJP).run(theta, gradient)
+        return gradient
+
+    def evaluator(self, problem: Problem) -> CpuEvaluator:
+        return CpuEvaluator(problem)

@@ -1,0 +1,239 @@
+"""Vector code written as Python. A function under `@emitted` runs once, at compile time, and its
+arithmetic leaves LLVM instructions behind; its Python loops unroll.
+
+LLVM's own vectoriser cannot be trusted to keep a tile of sums in registers, nor to vectorise
+`exp`. No instruction here carries a fast-math flag, so NaN always comes through.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from agd_kernels.cpu.pointers import PointerType
+from agd_kernels.cpu.target import PANEL_VECTORS, VECTOR_BYTES
+
+INDEX = ir.IntType(64)
+BYTE = ir.IntType(8)
+
+
+class Code:
+    """The function being written, for one floating-point type."""
+
+    def __init__(self, builder: ir.IRBuilder, bits: int) -> None:
+        self.builder, self.bits = builder, bits
+        self.scalar = ir.FloatType() if bits == 32 else ir.DoubleType()
+        self.lanes = 8 * VECTOR_BYTES // bits
+        self.vector = ir.VectorType(self.scalar, self.lanes)
+
+    def index(self, value: Index | int) -> Index:
+        return value if isinstance(value, Index) else Index(self, INDEX(value))
+
+    def constant(self, value: float, vectors: int = PANEL_VECTORS) -> Lanes:
+        return Lanes(self, [self.vector([float(value)] * self.lanes)] * vectors)
+
+    def splat(self, scalar: ir.Value) -> Lanes:
+        vector = self.builder.insert_element(self.vector(ir.Undefined), scalar, INDEX(0))
+        return Lanes(self, [self.shuffle(vector, vector, [0] * self.lanes)] * PANEL_VECTORS)
+
+    def shuffle(self, a: ir.Value, b: ir.Value, picks: Sequence[int]) -> ir.Value:
+        return self.builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
+
+    def exchange(self, a: ir.Value, b: ir.Value, run: int) -> tuple[ir.Value, ir.Value]:
+        """Swap a's odd runs of `run` lanes with b's even ones: one step of a transposition."""
+        n = self.lanes
+        evens = [n + j - run if j & run else j for j in range(n)]
+        return self.shuffle(a, b, evens), self.shuffle(a, b, [j + run for j in evens])
+
+    def load(self, address: ir.Value, kind: ir.Type) -> ir.Value:
+        return self.builder.load(self.builder.bitcast(address, kind.as_pointer()), align=1)
+
+    def store(self, address: ir.Value, value: ir.Value) -> None:
+        self.builder.store(value, self.builder.bitcast(address, value.type.as_pointer()), align=1)
+
+    def loop(self, stop: Index | int, start: Index | int = 0, step: int = 1) -> Iterator[Index]:
+        """A loop at run time, so Python passes through its body once."""
+        bounds = (self.index(bound).value for bound in (start, stop, step))
+        with cgutils.for_range_slice(self.builder, *bounds) as (position, _):
+            yield Index(self, position)
+
+    def cover(self, count: Index, sizes: Sequence[int]) -> Iterator[tuple[Index, int]]:
+        """Loop over `count` items in groups of each size in turn, giving (start, size)."""
+        start = self.index(0)
+        for size in sizes:
+            stop = start + (count - start) // size * size
+            for position in self.loop(stop, start, size):
+                yield position, size
+            start = stop
+
+    def when(self, value: Index, equals: int) -> Any:
+        return self.builder.if_then(self.builder.icmp_signed("==", value.value, INDEX(equals)))
+
+
+class Index:
+    """An integer known at run time."""
+
+    def __init__(self, code: Code, value: ir.Value) -> None:
+        self.code, self.value = code, value
+
+    def _with(self, operation: str, other: Index | int) -> Index:
+        return Index(
+            self.code, getattr(self.code.builder, operation)(self.value, self.code.index(other).value)
+        )
+
+    def __add__(self, other: Index | int) -> Index:
+        return self._with("add", other)
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self._with("sub", other)
+
+    def __mul__(self, other: Index | int) -> Index:
+        return self._with("mul", other)
+
+    def __floordiv__(self, other: int) -> Index:
+        return self._with("udiv", other)
+
+
+class Lanes:
+    """A value for each row of a panel. Its vectors are independent, which hides their latency."""
+
+    def __init__(self, code: Code, vectors: Sequence[ir.Value]) -> None:
+        self.code, self.vectors = code, list(vectors)
+
+    def map(self, instruction: Callable[..., ir.Value], *others: Lanes | float) -> Lanes:
+        count = len(self.vectors)
+        operands = [(x if isinstance(x, Lanes) else self.code.constant(x, count)).vectors for x in others]
+        return Lanes(self.code, [instruction(*each) for each in zip(self.vectors, *operands, strict=True)])
+
+    def _call(self, name: str, *others: Lanes | float) -> Lanes:
+        code = self.code
+        kind = ir.FunctionType(code.vector, [code.vector] * (1 + len(others)))
+        name = f"llvm.{name}.v{code.lanes}f{code.bits}"
+        function = cgutils.get_or_insert_function(code.builder.module, kind, name)
+        return self.map(lambda *operands: code.builder.call(function, operands), *others)
+
+    def __add__(self, other: Lanes | float) -> Lanes:
+        return self.map(self.code.builder.fadd, other)
+
+    def __sub__(self, other: Lanes | float) -> Lanes:
+        return self.map(self.code.builder.fsub, other)
+
+    def __mul__(self, other: Lanes | float) -> Lanes:
+        return self.map(self.code.builder.fmul, other)
+
+    def __truediv__(self, other: Lanes | float) -> Lanes:
+        return self.map(self.code.builder.fdiv, other)
+
+    def __neg__(self) -> Lanes:
+        return self.map(self.code.builder.fneg)
+
+    def __abs__(self) -> Lanes:
+        return self._call("fabs")
+
+    def __lt__(self, other: Lanes | float) -> Lanes:
+        return self.map(lambda a, b: self.code.builder.fcmp_ordered("<", a, b), other)
+
+    def __gt__(self, other: Lanes | float) -> Lanes:
+        return self.map(lambda a, b: self.code.builder.fcmp_ordered(">", a, b), other)
+
+    def folded(self) -> ir.Value:
+        """The sum of the vectors."""
+        return reduce(self.code.builder.fadd, self.vectors)
+
+    def sqrt(self) -> Lanes:
+        return self._call("sqrt")
+
+    def times_plus(self, factor: Lanes | float, term: Lanes | float) -> Lanes:
+        return self._call("fmuladd", factor, term)
+
+
+def where(condition: Lanes, then: Lanes | float, otherwise: Lanes | float) -> Lanes:
+    return condition.map(condition.code.builder.select, then, otherwise)
+
+
+class Variable:
+    """Lanes that change in a loop. LLVM keeps them in registers."""
+
+    def __init__(self, start: Lanes) -> None:
+        self.code = start.code
+        self.cells = [cgutils.alloca_once_value(self.code.builder, vector) for vector in start.vectors]
+
+    def get(self) -> Lanes:
+        return Lanes(self.code, [self.code.builder.load(cell) for cell in self.cells])
+
+    def set(self, lanes: Lanes) -> None:
+        for cell, vector in zip(self.cells, lanes.vectors, strict=True):
+            self.code.builder.store(vector, cell)
+
+    def add_product(self, a: Lanes, b: Lanes) -> None:
+        self.set(a.times_plus(b, self.get()))
+
+
+class Scalars:
+    """Numbers in memory, such as weights. Reading one gives it to every row."""
+
+    def __init__(self, code: Code, address: ir.Value) -> None:
+        self.code, self.address = code, address
+
+    def at(self, offset: Index | int) -> ir.Value:
+        return self.code.builder.gep(self.address, [self.code.index(offset).value])
+
+    def __add__(self, offset: Index | int) -> Scalars:
+        return Scalars(self.code, self.at(offset))
+
+    def __getitem__(self, offset: Index | int) -> Lanes:
+        return self.code.splat(self.code.load(self.at(offset), self.code.scalar))
+
+
+class Units:
+    """Consecutive units of a panel."""
+
+    def __init__(self, code: Code, address: ir.Value) -> None:
+        self.code, self.scalars = code, Scalars(code, address)
+
+    def at(self, unit: Index | int, vector: int = 0) -> ir.Value:
+        return self.scalars.at((self.code.index(unit) * PANEL_VECTORS + vector) * self.code.lanes)
+
+    def __add__(self, unit: Index | int) -> Units:
+        return Units(self.code, self.at(unit))
+
+    def read(self, unit: Index | int, vectors: Sequence[int]) -> Lanes:
+        return Lanes(self.code, [self.code.load(self.at(unit, v), self.code.vector) for v in vectors])
+
+    def __getitem__(self, unit: Index | int) -> Lanes:
+        return self.read(unit, range(PANEL_VECTORS))
+
+    def __setitem__(self, unit: Index | int, lanes: Lanes) -> None:
+        for v, vector in enumerate(lanes.vectors):
+            self.code.store(self.at(unit, v), vector)
+
+
+def emitted(body: Callable[..., None]) -> Any:
+    """Make `body(code, ...)` callable from numba. Its annotations say how it sees each argument."""
+    kinds = [p.annotation for p in inspect.signature(body, eval_str=True).parameters.values()][1:]
+
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
+        given = signature.args[0]
+        real = next(kind.dtype for kind in given if isinstance(kind, PointerType))
+        code, arguments = Code(builder, real.bitwidth), []
+        for kind, source, value in zip(kinds, given, cgutils.unpack_tuple(builder, packed[0]), strict=True):
+            if kind is Lanes:
+                arguments.append(code.splat(context.cast(builder, value, source, real)))
+            elif kind is Index:
+                arguments.append(Index(code, context.cast(builder, value, source, types.int64)))
+            else:
+                arguments.append(kind(code, value))
+        body(code, *arguments)
+        return context.get_dummy_value()
+
+    def typed(typing_context: Any, *arguments: Any) -> Any:
+        return types.void(types.StarArgTuple.from_types(arguments)), write
+
+    typed.__name__ = body.__name__
+    return intrinsic(typed)

@@ -1,0 +1,86 @@
+"""The losses on one panel of `count` outputs.
+
+`evaluate` turns the outputs z and the targets into what the derivatives need: `targets` becomes
+∂ξ/∂z and, for cross-entropy, z becomes the probabilities p. `finish` then takes any derivative in
+z one step back, through the row's weight and the last activation.
+"""
+
+import numpy as np
+
+from agd_kernels.cpu.activations import exp_of_negative
+from agd_kernels.cpu.emit import Code, Index, Lanes, Units, Variable, emitted, where
+from agd_kernels.interface import LOSSES
+
+SQUARED, CROSS_ENTROPY = LOSSES.index("squared"), LOSSES.index("cross_entropy")
+
+
+@emitted
+def evaluate(code: Code, loss: Index, z: Units, targets: Units, count: Index, parts: Units) -> None:
+    """ξ is parts[0], plus log(parts[1]) for cross-entropy."""
+    total = Variable(code.constant(0))
+    with code.when(loss, SQUARED):
+        for o in code.loop(count):
+            residual = z[o] - targets[o]
+            total.add_product(residual, residual)
+            targets[o] = residual + residual
+    with code.when(loss, CROSS_ENTROPY):
+        largest, powers = Variable(z[0]), Variable(code.constant(0))
+        for o in code.loop(count):
+            largest.set(where(z[o] > largest.get(), z[o], largest.get()))
+        # Smaller probabilities change no sum, and would breed slow subnormal numbers.
+        negligible = float(np.finfo(f"float{code.bits}").eps) ** 3
+        for o in code.loop(count):
+            shifted = z[o] - largest.get()
+            total.add_product(-shifted, targets[o])
+            z[o] = power = exp_of_negative(shifted, negligible)
+            powers.set(powers.get() + power)
+        parts[1] = powers.get()
+        for o in code.loop(count):
+            z[o] = p = z[o] / powers.get()
+            targets[o] = p - targets[o]
+    parts[0] = total.get()
+
+
+def _centre(code: Code, u: Units, p: Units, count: Index) -> None:
+    """u −= p Σu."""
+    total = Variable(code.constant(0))
+    for o in code.loop(count):
+        total.set(total.get() - u[o])
+    for o in code.loop(count):
+        u[o] = p[o].times_plus(total.get(), u[o])
+
+
+@emitted
+def hessian_product(code: Code, loss: Index, out: Units, u: Units, p: Units, count: Index) -> None:
+    """out = B u, with B the Hessian of ξ in z."""
+    with code.when(loss, SQUARED):
+        for o in code.loop(count):
+            out[o] = u[o] * 2
+    with code.when(loss, CROSS_ENTROPY):
+        for o in code.loop(count):
+            out[o] = p[o] * u[o]
+        _centre(code, out, p, count)
+
+
+@emitted
+def hessian_root(code: Code, loss: Index, out: Units, column: Index, p: Units, count: Index) -> None:
+    """out = a column of L, where L Lᵀ = B."""
+    for o in code.loop(count):
+        out[o] = code.constant(0)
+    with code.when(loss, SQUARED):
+        out[column] = code.constant(2).sqrt()
+    with code.when(loss, CROSS_ENTROPY):
+        out[column] = p[column].sqrt()
+        _centre(code, out, p, count)
+
+
+@emitted
+def finish(
+    code: Code, out: Units, u: Units, slopes: Units, count: Index, weight: Units, scale: Lanes, root: Index
+) -> None:
+    """out = u · slopes · (weight · scale), with the square root of the last factor if `root`."""
+    factor = Variable(weight[0] * scale)
+    with code.when(root, 1):
+        factor.set(factor.get().sqrt())
+    for o in code.loop(count):
+        out[o] = u[o] * factor.get() * slopes[o]
