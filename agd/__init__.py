@@ -4,6 +4,8 @@ from agd.nn.layers import Dense
 from agd.nn.network import Network, mlp
 from agd.nn.objective import objective
 from agd.optimize import LBFGS, Backtracking, Bounds, Result, Status, minimize
+from agd.training.model import Model, load
+from agd.training.train import train
 
 __version__ = "0.1.0"
 
@@ -12,10 +14,13 @@ __all__ = [
     "Backtracking",
     "Bounds",
     "Dense",
+    "Model",
     "Network",
     "Result",
     "Status",
+    "load",
     "minimize",
     "mlp",
     "objective",
+    "train",
 ]

@@ -1,0 +1,69 @@
+"""What stands between a network's inputs and outputs and the user's data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from agd.arrays import Array, to_host
+from agd.io.names import find_columns
+from agd.nn import data
+from agd.nn.network import Network
+from agd.training.labels import Labels, is_text
+from agd.training.scaling import Scaling
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The training table's columns, in its order. Without a header there are no `names`."""
+
+    names: tuple[str, ...] | None
+    features: tuple[int, ...]
+    targets: tuple[int, ...]
+
+    def named(self, positions: tuple[int, ...]) -> list[str]:
+        return [self.names[position] for position in positions] if self.names else []
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    flat: bool  # whether y had shape (rows,)
+    classes: Labels | None = None
+    inputs: Scaling | None = None
+    targets: Scaling | None = None
+    columns: Columns | None = None
+
+    def encode(self, X: Any, net: Network, float32: bool) -> Array:
+        """Return X as the network takes it. Scaled data takes the precision that the network was fit in."""
+        if self.columns and self.columns.names and hasattr(X, "iloc") and X.ndim == 2:
+            wanted = self.columns.named(self.columns.features)
+            X = X.iloc[:, find_columns(wanted, [str(name) for name in X.columns], "X")]
+        X = data.as_inputs(X, net.input_shape)
+        if self.inputs is not None:
+            with np.errstate(all="ignore"):
+                X = self.inputs.apply(X)
+                xp = array_namespace(X)
+                X = xp.astype(X, xp.float32) if float32 else X
+        data.require_finite("X", X)
+        return X
+
+    def decode(self, z: Array) -> Array:
+        """Return predictions, shaped like the training y, from the network's outputs."""
+        if self.classes is not None:
+            labels = _labels(self.classes, z)
+            return labels if self.flat else labels[:, None]
+        values = z if self.targets is None else self.targets.undo(z)
+        return values[:, 0] if self.flat else values
+
+
+def _labels(classes: Labels, z: Array) -> Array:
+    xp = array_namespace(z)
+    # argmax would answer with the first class.
+    if (row := data.first_row_failing(z, lambda values: ~xp.isnan(values))) is not None:
+        raise ValueError(f"the network's outputs for row {row} of X are NaN, so it has no label")
+    chosen = xp.argmax(z, axis=1)
+    # Only NumPy holds text.
+    if is_text(classes):
+        return classes[to_host(chosen)]
+    return xp.take(xp.asarray(classes, device=device(z)), chosen)

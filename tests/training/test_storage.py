@@ -1,0 +1,68 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import agd
+from agd.io.model_file import read_model_file, write_model_file
+
+X = np.random.default_rng(0).normal(size=(40, 2))
+SIDES = (X[:, 0] > 0).astype(int)
+FILES = Path(__file__).parent / "files"
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        X * 2,
+        SIDES.astype(np.int16)[:, None],
+        SIDES * 2.0 - 1,
+        SIDES > 0,
+        np.array(["no", "sí"])[SIDES],
+        np.array(["no", "yes"], dtype=object)[SIDES],
+    ],
+    ids=lambda y: f"{y.dtype}{y.shape}",
+)
+def test_a_saved_model_predicts_the_same(tmp_path, y):
+    model = agd.train(agd.mlp([2, 3, 2], "silu"), X, y, max_iter=5)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(agd.load(tmp_path / "model").predict(X), model.predict(X), strict=True)
+
+
+@pytest.mark.parametrize("C", ["auto", math.inf])
+def test_a_saved_model_is_whole(tmp_path, backend, C):
+    net = agd.Network((2, 1), [agd.Dense(3, "relu"), agd.Dense(2)])
+    inputs = backend.asarray(X.astype(np.float32)[:, :, None])
+    model = agd.train(net, inputs, SIDES, loss="cross_entropy", C=C, max_iter=3, backend=backend.kernels)
+    model.save(tmp_path / "first")
+    loaded = agd.load(str(tmp_path / "first"))
+    np.testing.assert_array_equal(loaded.theta, backend.numpy(model.theta), strict=True)
+    assert (loaded.net, loaded.loss, loaded.C, loaded.path) == (net, "cross_entropy", model.C, model.path)
+    for name in ("fun", "nit", "nfev", "njev", "success", "status", "message", "method"):
+        assert getattr(loaded.result, name) == getattr(model.result, name)
+    loaded.save(tmp_path / "second")
+    assert (tmp_path / "second").read_bytes() == (tmp_path / "first").read_bytes()
+
+
+def test_a_description_that_does_not_fit_the_weights_is_refused(tmp_path):
+    agd.train(agd.mlp([2, 2]), X, SIDES, max_iter=0).save(tmp_path / "model")
+    description, tensors = read_model_file(tmp_path / "model")
+    write_model_file(tmp_path / "model", description, {"theta": tensors["theta"][1:]})
+    with pytest.raises(ValueError, match=r"model does not describe a whole model.*theta has shape"):
+        agd.load(tmp_path / "model")
+
+
+# These files stand for those that users hold: never write them again. The expected values were computed
+# from their tensors with plain NumPy.
+def test_version_1_regression():
+    model = agd.load(FILES / "regression-v1.agd")
+    np.testing.assert_allclose(model.predict([[2, 300], [7, 650]]), [1001.998626, 2064.420030], rtol=1e-5)
+
+
+def test_version_1_classification():
+    model = agd.load(FILES / "classification-v1.agd")
+    boxes = pd.DataFrame({"height": [100, 500, 900], "width": [9, 5, 1]})
+    assert model.predict(boxes).tolist() == ["flat", "even", "tall"]
+    np.testing.assert_allclose(model.predict_proba([[5, 250]]), [[0.635650, 0.364090, 0.000260]], atol=1e-5)
