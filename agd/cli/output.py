@@ -1,0 +1,26 @@
+"""Results go to stdout and notices to stderr; files are checked before any work is done."""
+
+import json
+import os
+import sys
+from typing import Any
+
+from agd.io.atomic import check_writable
+
+# What a shell reports for Ctrl-C.
+INTERRUPTED = 130
+
+
+def notice(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def show(report: dict[str, Any], lines: list[str], as_json: bool) -> None:
+    print(json.dumps(report) if as_json else "\n".join(lines))
+
+
+def check_output(path: str, *inputs: str) -> None:
+    for source in inputs:
+        if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
+            raise ValueError(f"-o {path} would overwrite the input {source}; choose another path")
+    check_writable(path)
