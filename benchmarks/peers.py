@@ -1,0 +1,126 @@
+"""One value and gradient in PyTorch, JAX and scikit-learn, each written as well as we know how.
+
+A peer gets its data and weights already in its own arrays, and may leave the result in them.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.workloads import Workload
+
+
+class Contender(NamedTuple):
+    evaluate: Callable[[Any], Any]  # timed
+    prepare: Callable[[np.ndarray], Any]  # flat θ → what `evaluate` takes
+    flatten: Callable[[Any], tuple[float, np.ndarray]]  # what it returns → value and flat gradient
+
+
+def _flatten(result: tuple[Any, Any]) -> tuple[float, np.ndarray]:
+    return float(result[0]), np.concatenate([np.asarray(part).ravel() for part in result[1]])
+
+
+def _parts(work: Workload, theta: np.ndarray) -> list[np.ndarray]:
+    return [part.copy() for pair in work.net.unpack(theta) for part in pair]
+
+
+def pytorch(work: Workload, X: np.ndarray, y: np.ndarray, chunk: int, compiled: bool = False) -> Contender:
+    import torch
+
+    activation = getattr(torch, work.activation)
+    chunks = list(zip(torch.tensor(X).split(chunk), torch.tensor(y).split(chunk), strict=True))
+
+    def share(parts: list[Any], z: Any, targets: Any) -> Any:
+        for W, b in zip(parts[:-2:2], parts[1:-2:2], strict=True):
+            z = activation(torch.addmm(b, z, W))
+        z = torch.addmm(parts[-1], z, parts[-2])
+        loss = torch.nn.functional.mse_loss if work.loss == "squared" else torch.nn.functional.cross_entropy
+        return loss(z, targets, reduction="sum") / work.rows
+
+    if compiled:
+        # Earlier workloads would count towards the limit past which it stops compiling.
+        torch._dynamo.config.recompile_limit = 1000
+        share = torch.compile(share, dynamic=False)
+
+    def evaluate(parts: list[Any]) -> Any:
+        total = 0.0
+        for part in parts:
+            part.grad = None
+        for inputs, targets in chunks:
+            loss = share(parts, inputs, targets)
+            loss.backward()
+            total += loss.item()
+        return total, [part.grad for part in parts]
+
+    return Contender(
+        evaluate, lambda x: [torch.tensor(p, requires_grad=True) for p in _parts(work, x)], _flatten
+    )
+
+
+def jax_loss(work: Workload) -> Callable[..., Any]:
+    """(parts, X, y) → those rows' share of the mean loss."""
+    import jax
+
+    jax.config.update("jax_enable_x64", work.dtype == "float64")
+
+    def share(parts: list[Any], z: Any, y: Any) -> Any:
+        for W, b in zip(parts[:-2:2], parts[1:-2:2], strict=True):
+            z = getattr(jax.nn, work.activation)(z @ W + b)
+        z = z @ parts[-2] + parts[-1]
+        if work.loss == "squared":
+            return ((z - y) ** 2).sum() / work.rows
+        return -jax.numpy.take_along_axis(jax.nn.log_softmax(z), y[:, None], axis=1).sum() / work.rows
+
+    return share
+
+
+def jax_jit(work: Workload, X: np.ndarray, y: np.ndarray, chunk: int) -> Contender:
+    import jax
+
+    one = jax.value_and_grad(jax_loss(work))
+    data = [jax.numpy.asarray(a.reshape(-1, chunk, *a.shape[1:]) if chunk < len(X) else a) for a in (X, y)]
+
+    def scanned(parts: list[Any], X: Any, y: Any) -> Any:
+        def add(total: Any, rows: Any) -> Any:
+            return jax.tree.map(jax.numpy.add, total, one(parts, *rows)), None
+
+        zero = jax.numpy.zeros((), X.dtype), [jax.numpy.zeros_like(part) for part in parts]
+        return jax.lax.scan(add, zero, (X, y))[0]
+
+    whole = jax.jit(scanned if chunk < len(X) else one)
+
+    def evaluate(parts: list[Any]) -> Any:
+        result = whole(parts, *data)
+        result[0].block_until_ready()  # one computation, so the gradient is ready too
+        return result
+
+    return Contender(evaluate, lambda x: [jax.numpy.asarray(p) for p in _parts(work, x)], _flatten)
+
+
+def scikit_learn(work: Workload, X: np.ndarray, y: np.ndarray, chunk: int) -> Contender:
+    """Its private backward pass, without the copying that its own L-BFGS adds."""
+    from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+    squared, depth = work.loss == "squared", len(work.widths) - 1
+    model = (MLPRegressor if squared else MLPClassifier)(work.widths[1:-1], alpha=0, max_iter=1)
+    with warnings.catch_warnings(action="ignore"):
+        model.set_params(activation=work.activation).fit(X[:200], y[:200].ravel())
+    targets = y if squared else np.eye(work.widths[-1], dtype=X.dtype)[y]
+    # Its squared loss has a factor of ½.
+    factor = (2 if squared else 1) * chunk / work.rows
+
+    def evaluate(parts: list[Any]) -> Any:
+        model.coefs_, model.intercepts_, total = parts[::2], parts[1::2], None
+        for start in range(0, work.rows, chunk):
+            rows, blanks = slice(start, start + chunk), [[None] * depth for _ in range(3)]
+            loss, dW, db = model._backprop(X[rows], targets[rows], None, [X[rows]] + [None] * depth, *blanks)
+            found = [loss, *(part for pair in zip(dW, db, strict=True) for part in pair)]
+            total = found if total is None else [a + b for a, b in zip(total, found, strict=True)]
+        return total
+
+    def flatten(total: list[Any]) -> tuple[float, np.ndarray]:
+        return _flatten((factor * total[0], [factor * part for part in total[1:]]))
+
+    return Contender(evaluate, lambda x: _parts(work, x), flatten)
