@@ -15,5 +15,5 @@ def run(arguments: Namespace) -> int:
     print(", ".join(f"{library} {version(library)}" for library in LIBRARIES))
     print("Backends:")
     for name in backends.NAMES[1:]:
-        print(f"  {name}")
+        print(f"  {name}: {backends.describe(name)}")
     return 0

@@ -16,11 +16,11 @@ def run(arguments: Namespace) -> int:
     model = load(arguments.model)
     table, features, _ = read_for(model, arguments, with_targets=False)
     predictions = model.predict(table.matrix(features)).reshape(len(table), -1)
-    text = as_csv(dict(zip(_header(model), predictions.T, strict=True)))
+    content = as_csv(dict(zip(_header(model), predictions.T, strict=True))).encode()
     if arguments.output is None:
-        sys.stdout.write(text)
+        sys.stdout.buffer.write(content)
     else:
-        write_atomically(arguments.output, text.encode())
+        write_atomically(arguments.output, content)
         notice(f"Wrote {len(table):,} predictions to {arguments.output}")
     return 0
 

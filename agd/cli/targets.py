@@ -63,8 +63,12 @@ def class_numbers(table: Table, column: int, classes: Labels) -> NDArray[np.intp
 def _class_number(label: Any, known: list[Any]) -> int:
     if label in known:
         return known.index(label)
-    alike = matches([label], known)[0] if isinstance(label, str) else []
+    alike = [number for number, other in enumerate(known) if _spelling(other) == _spelling(label)]
     return alike[0] if len(alike) == 1 else -1
+
+
+def _spelling(label: Any) -> str:
+    return folded(str(label)).rstrip(".\0")
 
 
 def _number_labels(table: Table, column: int) -> Labels:
@@ -95,6 +99,6 @@ def _check_classes(table: Table, column: int, classes: Labels) -> None:
         )
     spellings: dict[str, str] = {}
     for label in map(str, classes):
-        if (other := spellings.setdefault(folded(label), label)) != label:
+        if (other := spellings.setdefault(_spelling(label), label)) != label:
             notice(f"{other!r} and {label!r} are taken as different classes.")
             return

@@ -69,11 +69,11 @@ class Table:
         cell = self.text(column)[row]
         if not cell or cell.casefold() in GAP_WORDS:
             raise self.fault(row, column, _gap(cell))
-        if faulty.all():
-            problem = f"expected numbers, but the column holds text such as {_shown(cell)}"
-        elif re.fullmatch(r"[-+]?\d[\d\s.,']*", cell):
+        if re.fullmatch(r"[-+]?\d[\d\s.,']*", cell):
             mark = "comma" if self._layout.decimal == "," else "point"
             problem = f"expected a number with a decimal {mark} and no thousands marks, got {_shown(cell)}"
+        elif faulty.all():
+            problem = f"expected numbers, but the column holds text such as {_shown(cell)}"
         else:
             problem = f"expected a finite number, got {_shown(cell)}"
         raise self.fault(row, column, problem + advice)
@@ -101,7 +101,11 @@ class Table:
         return cells.fillna("").str.strip().str.normalize("NFC").to_numpy(dtype=object)
 
     def fault(self, row: int, column: int, problem: str) -> ValueError:
-        return ValueError(f"{self.source}, line {self._line(row)}, {self.title(column)}: {problem}")
+        record = self._record(self._frame.index[row])
+        # A footnote or a row of units is at fault as a whole, whichever cell gave it away.
+        if record.words and not record.numbers and record.words != [record.cell(column)]:
+            problem += f" (the line holds no numbers: {_shown(self._layout.separator.join(record.cells))})"
+        return ValueError(f"{self.source}, line {record.line}, {self.title(column)}: {problem}")
 
     def _parse(self, **options: Any) -> pd.DataFrame:
         layout = self._layout
@@ -137,9 +141,6 @@ class Table:
         rows: Iterator[Row] = split_rows(self._data_lines(), self._layout.separator)
         line, cells = next(islice(rows, index, None))
         return Row(line + self._layout.first_line - 1, cells)
-
-    def _line(self, row: int) -> int:
-        return self._record(self._frame.index[row]).line
 
     def _long_row(self, row: Row) -> ValueError:
         count = row.width if row.width > self.width else len(row.cells)

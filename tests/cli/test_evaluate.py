@@ -32,7 +32,7 @@ def test_classification_scores(agd, boxes):
     report = evaluate(boxes["shape"]).report
     assert report["accuracy"] == right.mean()
     assert report["baseline_accuracy"] == boxes["shape"].value_counts(normalize=True).max()
-    assert evaluate(boxes["shape"].str.upper()).report == report
+    assert evaluate(boxes["shape"].str.upper() + ".").report == report
     unseen = evaluate(["round"] * 50 + boxes["shape"][50:].tolist())
     assert unseen.report["accuracy"] == right[50:].sum() / 150
     assert "never saw count as wrong: 'round'" in unseen.err

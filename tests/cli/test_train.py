@@ -78,6 +78,11 @@ def test_the_target_is_a_name_before_it_is_a_position(agd, target, name):
     assert list(report["targets"]) == [name]
 
 
+def test_classes_that_look_alike_are_pointed_out(agd):
+    Path("data.csv").write_text("x,y\n1,yes\n2,Yes.\n3,no\n")
+    assert "'Yes.' and 'yes' are taken as different classes" in agd("train", "data.csv", "--hidden", 0).err
+
+
 def test_an_unnamed_index_is_left_out(agd, boxes):
     boxes.drop(columns="shape").to_csv("indexed.csv")
     assert "Column 1 has no name and is left out" in agd("train", "indexed.csv", "--hidden", 0).err

@@ -119,6 +119,8 @@ def test_known_names_and_the_user_settle_the_header(read):
         ("a,b\nkg,m\n1,2\n3,4\n", "line 2, column 'a': expected a finite number, got 'kg'"),
         ('a,b\n1,2\n"1,234",4\n', "line 3, column 'a': .* decimal point and no thousands marks"),
         ("a;b\n1,5;2,5\n1.234;4,5\n", "line 3, column 'a': .* decimal comma and no thousands marks"),
+        ("a,b\n1,2\n,Source: lab\n3,4\n", "line 3, .*the line holds no numbers: ',Source: lab'"),
+        ('a,b\n"1,234",2\n', "line 2, column 'a': .* no thousands marks"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4: expected 2 values, got 3"),
         ("a,b\n" + "1,2\n" * 300 + "5,6,7\n", "line 302: expected 2 values, got 3"),
         ('a,b\n1,"x\ny"\n2,z\nbad,z\n3,z\n', "line 5, column 'a'"),
