@@ -1,12 +1,18 @@
 """The array libraries and kernel backends that tests run on."""
 
+import shutil
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 
 from agd.arrays import to_host
+from tests.cuda import emulator
 
 
 class Unavailable(Exception):
@@ -15,10 +21,14 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Backend:
-    """`asarray` takes NumPy data to the library; `kernels` is what to pass as `backend=`."""
+    """`asarray` takes NumPy data to the library; `kernels` is what to pass as `backend=`.
+
+    A test runs inside `context()`.
+    """
 
     asarray: Callable
     kernels: str
+    context: Callable = nullcontext
 
     def numpy(self, array):
         return np.array(to_host(array))
@@ -56,6 +66,20 @@ def cupy(kernels):
     return Backend(lambda values: library.asarray(np.array(values)), kernels)
 
 
+def emulated(order):
+    if sys.platform != "linux" or not shutil.which("g++"):
+        raise Unavailable("the CUDA emulator needs Linux and g++")
+    # Modules that have imported one `cupy` keep it, so a process cannot use both.
+    if find_spec("cupy") and import_module("cupy").cuda.is_available():
+        raise Unavailable("this machine has a GPU, which takes the emulator's place")
+    return Backend(emulator.MODULES["cupy"].asarray, "cuda", partial(emulator.emulating, order))
+
+
+EMULATED = {
+    "cuda-emulated": lambda: emulated("forward"),
+    "cuda-emulated-reversed": lambda: emulated("reversed"),
+    "cuda-emulated-shuffled": lambda: emulated("shuffled"),
+}
 BACKENDS = {
     "cpu": lambda: Backend(read_only, "cpu"),
     "numpy": lambda: Backend(read_only, "array"),
@@ -63,4 +87,6 @@ BACKENDS = {
     "strict-device": lambda: strict("device1"),
     "torch": pytorch,
     "cupy": lambda: cupy("array"),
+    "cuda": lambda: cupy("cuda"),
+    **EMULATED,
 }

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.backends import BACKENDS, Unavailable
+from tests.backends import BACKENDS, EMULATED, Unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -20,6 +20,17 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(items):
+    """The emulator is slow, so it takes only the tests that are about kernels."""
+    folders = [Path(__file__).with_name(name) for name in ("nn", "kernels", "cuda")]
+
+    def wanted(item):
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        return backend not in EMULATED or any(map(item.path.is_relative_to, folders))
+
+    items[:] = filter(wanted, items)
+
+
 def load_backend(request):
     try:
         return BACKENDS[request.param]()
@@ -32,7 +43,9 @@ def load_backend(request):
 @pytest.fixture(params=list(BACKENDS))
 def backend(request):
     """Each array library with each set of kernels that it can run."""
-    return load_backend(request)
+    loaded = load_backend(request)
+    with loaded.context():
+        yield loaded
 
 
 @pytest.fixture(scope="session")

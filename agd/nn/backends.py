@@ -1,25 +1,86 @@
 """The one place that asks which library an array is from, and which kernels serve it."""
 
-from array_api_compat import array_namespace, device, is_array_api_obj, is_numpy_array
+from array_api_compat import array_namespace, device, is_array_api_obj, is_cupy_array, is_numpy_array
 
 from agd.arrays import Array
 from agd.nn.arguments import one_of
 from agd.nn.array_backend import ArrayBackend
 from agd_kernels.interface import Backend
 
-NAMES = ("auto", "array", "cpu")
+NAMES = ("auto", "array", "cpu", "cuda")
 
 
 def choose(name: str, X: Array) -> tuple[Backend, Array]:
     """Return the backend called `name`, and X where that backend needs it. Nothing falls back."""
     one_of("backend", name, NAMES)
-    if name == "array" or (name == "auto" and not is_numpy_array(X)):
+    if name == "auto":
+        name = "cpu" if is_numpy_array(X) else "cuda" if is_cupy_array(X) else "array"
+    if name == "array":
         return ArrayBackend(), X
+    return _cpu(X) if name == "cpu" else _cuda(X)
+
+
+def describe(name: str) -> str:
+    """Say what the backend called `name` found on this machine, or why it is unavailable."""
+    if name == "array":
+        return "available for any library that follows the array API standard"
+    if name == "cpu":
+        import numba
+
+        return f"available, with numba {numba.__version__} and {numba.config.NUMBA_NUM_THREADS} threads"
+    if obstacle := _cuda_obstacle():
+        return f"unavailable: {obstacle}"
+    import cupy
+
+    cards = map(_card, range(cupy.cuda.runtime.getDeviceCount()))
+    return f"available, with CuPy {cupy.__version__} and {', '.join(cards)}"
+
+
+def _cpu(X: Array) -> tuple[Backend, Array]:
     if not is_numpy_array(X):
         raise TypeError(f"backend 'cpu' takes NumPy arrays, but X is from {_library(X)}")
     from agd_kernels.cpu import CpuBackend
 
     return CpuBackend(), X
+
+
+def _cuda(X: Array) -> tuple[Backend, Array]:
+    if not (is_numpy_array(X) or is_cupy_array(X)):
+        raise TypeError(f"backend 'cuda' takes CuPy or NumPy arrays, but X is from {_library(X)}")
+    if obstacle := _cuda_obstacle():
+        raise ValueError(f"backend 'cuda' is unavailable: {obstacle}")
+    import cupy
+
+    from agd_kernels.cuda.backend import CudaBackend
+
+    # asarray would also move a CuPy array, to the current device.
+    return CudaBackend(), cupy.asarray(X) if is_numpy_array(X) else X
+
+
+def _cuda_obstacle() -> str | None:
+    try:
+        import cupy
+    except ImportError as error:
+        if error.name != "cupy":
+            return f"CuPy is installed but does not load: {error}"
+        return (
+            "CuPy is not installed; install agd with the extra [cuda12] or [cuda13], "
+            "whichever matches the CUDA version that nvidia-smi shows"
+        )
+    try:
+        # With no driver or no card this raises; it never returns 0.
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return f"CuPy {cupy.__version__} finds no NVIDIA driver and GPU that it can use ({error})"
+    return None
+
+
+def _card(number: int) -> str:
+    import cupy
+
+    properties = cupy.cuda.runtime.getDeviceProperties(number)
+    name, gibibytes = properties["name"].decode(), properties["totalGlobalMem"] / 2**30
+    return f"GPU {number} ({name}, {gibibytes:.0f} GiB, sm_{cupy.cuda.Device(number).compute_capability})"
 
 
 def place(name: str, array: Array, X: Array) -> Array:

@@ -1,0 +1,208 @@
+// What both paths share: activations, losses of one row, and sums in a fixed order.
+//
+// REAL, THREADS and MAX_DEPTH come from source.py. NVRTC has no standard headers, so nothing is
+// included. Every kernel runs in blocks of THREADS threads, and none uses atomics.
+
+typedef REAL real;
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL extern "C" __global__ void
+
+constexpr int WARP = 32;
+constexpr int WARPS = THREADS / WARP;
+constexpr unsigned WHOLE_WARP = 0xffffffffu;
+
+// In the order of interface.py.
+enum Activation { IDENTITY, RELU, TANH, LOGISTIC, SILU };
+enum Loss { SQUARED, CROSS_ENTROPY };
+
+extern __shared__ __align__(16) unsigned char shared_memory[];
+
+DEVICE int lane_index() { return threadIdx.x % WARP; }
+DEVICE int warp_index() { return threadIdx.x / WARP; }
+
+// Four values that go through an activation together, so that they share its branch.
+struct __align__(16) Quad {
+  real at[4];
+};
+
+template <class Function>
+DEVICE Quad quad_of(Function element) {
+  return {{element(0), element(1), element(2), element(3)}};
+}
+
+// ---- Activations ----
+
+DEVICE real logistic(real z) { return 1 / (1 + exp(-z)); }
+
+// `kept` is what `times_slope` needs later. It is the value, except that SiLU's value does not
+// determine its slope, so there it is the slope.
+struct Activated {
+  Quad value, kept;
+};
+
+DEVICE Activated activate(int activation, Quad z) {
+  if (activation == SILU) {
+    const Quad gate = quad_of([&](int i) { return logistic(z.at[i]); });
+    return {quad_of([&](int i) { return z.at[i] * gate.at[i]; }),
+            quad_of([&](int i) { return gate.at[i] * (1 + z.at[i] * (1 - gate.at[i])); })};
+  }
+  Quad value = z;
+  // Not fmax, which would turn NaN into 0.
+  if (activation == RELU) value = quad_of([&](int i) { return z.at[i] < 0 ? real(0) : z.at[i]; });
+  if (activation == TANH) value = quad_of([&](int i) { return tanh(z.at[i]); });
+  if (activation == LOGISTIC) value = quad_of([&](int i) { return logistic(z.at[i]); });
+  return {value, value};
+}
+
+DEVICE real slope(int activation, real kept) {
+  if (activation == RELU) return kept > 0;
+  if (activation == TANH) return 1 - kept * kept;
+  if (activation == LOGISTIC) return kept * (1 - kept);
+  return activation == SILU ? kept : 1;
+}
+
+DEVICE Quad times_slope(int activation, Quad kept, Quad factor) {
+  return quad_of([&](int i) { return factor.at[i] * slope(activation, kept.at[i]); });
+}
+
+// ---- Sums ----
+
+// Each of LANES neighbouring threads gets their sum.
+template <int LANES, class T>
+DEVICE T lane_sum(T value) {
+#pragma unroll
+  for (int distance = LANES / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(WHOLE_WARP, value, distance);
+  return value;
+}
+
+// Each thread of warp 0 gets the sum over the threads of its lane in every warp.
+// Overwrites the first THREADS doubles of shared memory; call it once, at the end of a kernel.
+DEVICE double sum_over_warps(double value) {
+  double* values = reinterpret_cast<double*>(shared_memory);
+  values[threadIdx.x] = value;
+  __syncthreads();
+  if (warp_index() == 0)
+    for (int warp = 1; warp < WARPS; warp++) value += values[warp * WARP + threadIdx.x];
+  return value;
+}
+
+// Thread 0 gets the sum over the block.
+DEVICE double block_sum(double value) {
+  value = sum_over_warps(value);
+  return warp_index() == 0 ? lane_sum<WARP>(value) : 0;
+}
+
+// This thread's share of penalty * |theta|^2 / 2.
+DEVICE double penalty_share(const real* theta, long long size, double penalty) {
+  if (penalty == 0) return 0;  // even if a square overflows
+  double squares = 0;
+  const long long step = (long long)gridDim.x * THREADS;
+  for (long long i = (long long)blockIdx.x * THREADS + threadIdx.x; i < size; i += step)
+    squares += (double)theta[i] * theta[i];
+  return penalty / 2 * squares;
+}
+
+// total = factor * base + the sum of the `count` rows of `partials`, WARP elements to a block.
+// `base` may be null, or `total` itself. One block more, if launched, sums `losses` into `value`.
+KERNEL add_up(const real* partials, int count, long long size, const real* base, double factor,
+              real* total, const double* losses, int loss_count, double* value) {
+  const long long first = (long long)blockIdx.x * WARP;
+  double sum = 0;
+  if (first >= size) {
+    for (int i = threadIdx.x; i < loss_count; i += THREADS) sum += losses[i];
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) *value = sum;
+    return;
+  }
+  const long long i = first + lane_index();
+  if (i < size)
+    for (int row = warp_index(); row < count; row += WARPS) sum += partials[row * size + i];
+  sum = sum_over_warps(sum);
+  if (warp_index() == 0 && i < size) total[i] = base ? sum + factor * base[i] : sum;
+}
+
+// ---- Losses ----
+
+// The fields of launch.py's Targets. Exactly one of `values` and `labels` is set.
+struct Targets {
+  const real* values;
+  const int* labels;
+  const real* weights;
+  int loss;
+  double scale;
+
+  DEVICE double weight(long long row) const { return weights ? scale * weights[row] : scale; }
+};
+
+// The loss of one row, whose outputs z(0), z(1), ... are dealt out to LANES neighbouring threads.
+// Results go to emit(j, value), after the last read of z(j), so they may overwrite it.
+template <int LANES, class Outputs>
+struct RowLoss {
+  const Targets targets;
+  const long long row;
+  const int outputs;
+  const Outputs z;
+  const double weight;
+  real peak, total;  // softmax(z)[j] = exp(z(j) - peak) / total
+
+  DEVICE RowLoss(Targets targets, long long row, int outputs, Outputs z)
+      : targets(targets), row(row), outputs(outputs), z(z), weight(targets.weight(row)), peak(0), total(0) {
+    if (targets.loss != CROSS_ENTROPY) return;
+    // fmax skips a NaN, which comes back through the total.
+    peak = z(0);
+    each([&](int j) { peak = fmax(peak, z(j)); });
+#pragma unroll
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+      peak = fmax(peak, __shfl_xor_sync(WHOLE_WARP, peak, distance));
+    each([&](int j) { total += exp(z(j) - peak); });
+    total = lane_sum<LANES>(total);
+  }
+
+  template <class Function>
+  DEVICE void each(Function visit) const {
+#pragma unroll 1
+    for (int j = threadIdx.x % LANES; j < outputs; j += LANES) visit(j);
+  }
+
+  DEVICE real probability(int j) const { return exp(z(j) - peak) / total; }
+
+  // Emits the weighted loss's gradient in z, and returns this thread's share of its value.
+  template <class Emit>
+  DEVICE double gradient(Emit emit) const {
+    const int label = targets.labels ? targets.labels[row] : -1;
+    double loss = 0;
+    each([&](int j) {
+      const real target = targets.values ? targets.values[row * outputs + j] : real(j == label);
+      if (targets.loss == CROSS_ENTROPY) {
+        if (j == label) loss = ((double)peak - z(j)) + log(total);
+        emit(j, real(weight) * (probability(j) - target));
+      } else {
+        const real residual = z(j) - target;
+        loss += (double)residual * residual;
+        emit(j, real(2 * weight) * residual);
+      }
+    });
+    return weight * loss;
+  }
+
+  // Emits B t, where B is the weighted loss's Hessian in z: 2 I, or diag(p) - p p'.
+  template <class Tangent, class Emit>
+  DEVICE void hessian_product(Tangent t, Emit emit) const {
+    if (targets.loss != CROSS_ENTROPY) return each([&](int j) { emit(j, real(2 * weight) * t(j)); });
+    real mean = 0;
+    each([&](int j) { mean += probability(j) * t(j); });
+    mean = lane_sum<LANES>(mean);
+    each([&](int j) { emit(j, real(weight) * probability(j) * (t(j) - mean)); });
+  }
+
+  // Emits column c of a matrix L with L L' = B: sqrt(2) e_c, or sqrt(p_c) (e_c - p).
+  // Every thread reads z(c), so here the results must not overwrite z.
+  template <class Emit>
+  DEVICE void hessian_root(int c, Emit emit) const {
+    const bool softmax = targets.loss == CROSS_ENTROPY;
+    const real length = sqrt(weight * (softmax ? probability(c) : 2));
+    each([&](int j) { emit(j, length * (real(j == c) - (softmax ? probability(j) : 0))); });
+  }
+};

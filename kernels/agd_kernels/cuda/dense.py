@@ -1,0 +1,91 @@
+"""The steps of one dense layer on a chunk of rows: cuBLAS's products, each finished by one kernel."""
+
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+from cupy import cublas
+
+from agd_kernels.cuda.launch import Kernels
+from agd_kernels.cuda.plan import ceil_div
+from agd_kernels.cuda.source import THREADS, WARP
+from agd_kernels.interface import ACTIVATIONS, Array, DenseLayer
+
+# Enough blocks down the rows to fill a card, and few enough for their bias gradients to be summed quickly.
+ROW_BLOCKS = 256
+ROWS_PER_BLOCK = 4 * THREADS // WARP
+
+
+class Trace(NamedTuple):
+    """What a layer's forward step leaves for its other steps."""
+
+    inputs: Array
+    values: Array
+    kept: Array  # as in common.cu
+
+
+class DenseSteps:
+    """Every `vector` is laid out like θ; the layer's own part starts at `offset`."""
+
+    def __init__(self, kernels: Kernels, layer: DenseLayer, offset: int) -> None:
+        self._kernels, self._layer, self._offset = kernels, layer, offset
+        self._keeps_slope = layer.activation == "silu"
+        # Values, kept slopes, and deltas or tangents.
+        self.elements_per_row = layer.outputs * (2 + self._keeps_slope)
+
+    def forward(self, theta: Array, inputs: Array) -> Trace:
+        values = _product(inputs, self._weights(theta))
+        kept = cupy.empty(values.shape, values.dtype) if self._keeps_slope else None
+        self._over_units("finish_forward", values, self._bias(theta), kept)
+        return Trace(inputs, values, values if kept is None else kept)
+
+    def tangent(self, theta: Array, v: Array, trace: Trace, below: Array | None) -> Array:
+        """Return the values' derivative along v, given the inputs', which for the data is None."""
+        tangents = _product(trace.inputs, self._weights(v))
+        if below is not None:
+            cublas.gemm("N", "N", below, self._weights(theta), out=tangents, beta=1.0)
+        self._over_units("finish_tangent", tangents, self._bias(v), trace.kept)
+        return tangents
+
+    def add_gradient(self, trace: Trace, deltas: Array, gradient: Array) -> None:
+        """Turn derivatives in the values into derivatives in the sums, in place, and add to `gradient`."""
+        partials = cupy.empty((_row_blocks(deltas), self._layer.outputs), deltas.dtype)
+        self._over_units("start_backward", deltas, trace.kept, partials)
+        bias = self._bias(gradient)
+        self._kernels.add_up(partials, bias, bias, 1.0)
+        cublas.gemm("T", "N", trace.inputs, deltas, out=self._weights(gradient), beta=1.0)
+
+    def fill_jacobian(self, trace: Trace, deltas: Array, jacobian: Array) -> None:
+        """As `add_gradient`, but with each row's gradient written to its own row of `jacobian`."""
+        self._over_units("start_backward", deltas, trace.kept, None)
+        (rows, size), layer = jacobian.shape, self._layer
+        grid = (ceil_div(layer.size, THREADS), _row_blocks(deltas))
+        shape = (np.int32(rows), np.int32(layer.inputs), np.int32(layer.outputs))
+        place = (np.int64(self._offset), np.int64(size))
+        self._kernels.launch("dense_jacobian", grid, *shape, trace.inputs, deltas, *place, jacobian)
+
+    def backward(self, theta: Array, deltas: Array) -> Array:
+        """Return the derivatives in the inputs, from those in the sums."""
+        return _product(deltas, self._weights(theta).T)
+
+    def _weights(self, vector: Array) -> Array:
+        inputs, outputs, _ = self._layer
+        return vector[self._offset : self._offset + inputs * outputs].reshape(inputs, outputs)
+
+    def _bias(self, vector: Array) -> Array:
+        end = self._offset + self._layer.size
+        return vector[end - self._layer.outputs : end]
+
+    def _over_units(self, kernel: str, matrix: Array, *others: Array) -> None:
+        rows, units = matrix.shape
+        scalars = (np.int32(rows), np.int32(units), np.int32(ACTIVATIONS.index(self._layer.activation)))
+        self._kernels.launch(kernel, (ceil_div(units, WARP), _row_blocks(matrix)), *scalars, matrix, *others)
+
+
+def _row_blocks(matrix: Array) -> int:
+    return min(ceil_div(matrix.shape[0], ROWS_PER_BLOCK), ROW_BLOCKS)
+
+
+def _product(left: Array, right: Array) -> Array:
+    # Left to itself, gemm would return the result by columns.
+    return cublas.gemm("N", "N", left, right, out=cupy.empty((left.shape[0], right.shape[1]), left.dtype))

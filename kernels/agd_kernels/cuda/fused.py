@@ -1,0 +1,66 @@
+"""The path of narrow networks: one launch for all the rows, and one to sum over its blocks."""
+
+import cupy
+import numpy as np
+
+from agd_kernels.cuda.launch import NO_TARGETS, Kernels, Targets
+from agd_kernels.cuda.plan import Plan, Task
+from agd_kernels.interface import Array, Layers
+
+
+class Fused:
+    """A network and its rows. `plan` must have room for the methods that are called."""
+
+    def __init__(self, kernels: Kernels, plan: Plan, layers: Layers, X: Array) -> None:
+        self._kernels, self._plan = kernels, plan
+        self._output_shape = (X.shape[0], layers[-1].outputs)
+        X = cupy.ascontiguousarray(X)
+        self._inputs = (*((None, X) if X.dtype == np.uint8 else (X, None)), np.int64(X.shape[0]))
+
+    def forward(self, theta: Array) -> Array:
+        z = cupy.empty(self._output_shape, theta.dtype)
+        self._launch(Task.FORWARD, theta, z=z)
+        return z
+
+    def vjp(self, theta: Array, dZ: Array) -> Array:
+        partials, total = self._sums(theta)
+        self._launch(Task.VJP, theta, dZ=cupy.ascontiguousarray(dZ), partials=partials)
+        self._kernels.add_up(partials, total)
+        return total
+
+    def evaluate(
+        self, theta: Array, targets: Targets, penalty: float, with_gradient: bool
+    ) -> tuple[Array, Array]:
+        task = Task.GRADIENT if with_gradient else Task.VALUE
+        partials, gradient = self._sums(theta) if with_gradient else (None, None)
+        losses = cupy.empty(self._plan.blocks, np.float64)
+        self._launch(task, theta, targets, penalty, partials=partials, losses=losses)
+        return self._kernels.add_up(partials, gradient, theta, penalty, losses), gradient
+
+    def product(self, theta: Array, v: Array, targets: Targets, penalty: float) -> Array:
+        partials, total = self._sums(theta)
+        self._launch(Task.PRODUCT, theta, targets, v=v, partials=partials)
+        self._kernels.add_up(partials, total, v, penalty)
+        return total
+
+    def _sums(self, theta: Array) -> tuple[Array, Array]:
+        # New on every call, from CuPy's pool, so that threads and streams share nothing.
+        return cupy.empty((self._plan.blocks, theta.size), theta.dtype), cupy.empty(theta.size, theta.dtype)
+
+    def _launch(
+        self,
+        task: Task,
+        theta: Array,
+        targets: Targets = NO_TARGETS,
+        penalty: float = 0.0,
+        *,
+        v: Array = None,
+        dZ: Array = None,
+        z: Array = None,
+        partials: Array = None,
+        losses: Array = None,
+    ) -> None:
+        plan = self._plan
+        problem = (plan.struct, np.int32(task), *self._inputs, *targets, np.float64(penalty))
+        arrays = (theta, v, dZ, z, partials, losses)
+        self._kernels.launch("fused", (plan.blocks,), *problem, *arrays, shared=plan.shared_bytes)

@@ -1,0 +1,120 @@
+"""Whether a network fits the fused kernel, and where each of its parts goes in shared memory."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agd_kernels.cuda.source import MAX_DEPTH, THREADS
+from agd_kernels.interface import ACTIVATIONS, Layers
+
+# A warp takes 32 rows of a product, and a thread takes one row of the loss.
+TILE_ROWS = (256, 128, 64, 32)
+# The kernel's launch bounds leave registers for this many blocks on a multiprocessor.
+RESIDENT_BLOCKS = 2
+# From compute capability 8.0 on, the system keeps this much shared memory for each block.
+RESERVED_BYTES = 1024
+# What `sum_over_warps` takes.
+SUM_BYTES = 8 * THREADS
+
+# fused.cu's structs.
+LAYER = np.dtype(
+    [
+        (name, np.int32)
+        for name in ("units", "activation", "theta", "parameters", "values", "kept", "tangents")
+    ]
+)
+PLAN = np.dtype(
+    [(name, np.int32) for name in ("depth", "tile_rows", "size", "gradient", "direction")]
+    + [("layers", LAYER, MAX_DEPTH + 1)]
+)
+
+
+class Task(IntEnum):
+    FORWARD = 0
+    VJP = 1
+    VALUE = 2
+    GRADIENT = 3
+    PRODUCT = 4
+
+
+class Card(NamedTuple):
+    multiprocessors: int
+    shared_per_block: int
+    shared_per_multiprocessor: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    struct: NDArray[np.void]  # of one element, which CuPy passes by value
+    shared_bytes: int
+    blocks: int
+
+
+@lru_cache(maxsize=256)
+def plan(layers: Layers, itemsize: int, task: Task, rows: int, card: Card) -> Plan | None:
+    """Return the fused kernel's launch, or None if the network must run layer by layer.
+
+    Two resident blocks come first, since one works while the other waits at a barrier. Then comes the
+    largest tile that still leaves one for every multiprocessor.
+    """
+    if len(layers) > MAX_DEPTH or sum(layer.size for layer in layers) * itemsize > card.shared_per_block:
+        return None
+    layouts = {tile: _layout(layers, itemsize, task, tile) for tile in TILE_ROWS}
+    for resident in range(RESIDENT_BLOCKS, 0, -1):
+        share = card.shared_per_multiprocessor // resident - RESERVED_BYTES
+        fitting = [tile for tile in TILE_ROWS if layouts[tile][1] <= min(share, card.shared_per_block)]
+        if fitting:
+            tile = next((tile for tile in fitting if rows >= tile * card.multiprocessors), fitting[-1])
+            return Plan(*layouts[tile], blocks=min(ceil_div(rows, tile), resident * card.multiprocessors))
+    return None
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+class _Space:
+    """Hands out shared memory in fused.cu's panels, and counts it in elements."""
+
+    def __init__(self, itemsize: int) -> None:
+        self.gap, self.used = 16 // itemsize, 0
+
+    def panel(self, lines: int, length: int, extra_lines: int = 0) -> int:
+        start, padded = self.used, 4 * ceil_div(length, 4)
+        self.used += ceil_div(lines, 4) * (4 * padded + self.gap) + extra_lines * padded
+        return start
+
+
+def _layout(layers: Layers, itemsize: int, task: Task, tile: int) -> tuple[NDArray[np.void], int]:
+    space = _Space(itemsize)
+    parameters = [space.panel(layer.inputs, layer.outputs, extra_lines=1) for layer in layers]
+    gradient, direction = space.used, 2 * space.used
+    space.used *= {Task.FORWARD: 1, Task.PRODUCT: 3}.get(task, 2)
+    # A layer's tangents are read by the next layer alone, so even and odd layers take turns.
+    tangent_units = [max((layer.outputs for layer in layers[parity::2]), default=0) for parity in (0, 1)]
+    tangents = [space.panel(units if task == Task.PRODUCT else 0, tile) for units in tangent_units]
+
+    struct = np.zeros(1, PLAN)
+    entries, theta = struct["layers"][0], 0
+    entries[0] = (layers[0].inputs, 0, 0, 0, space.panel(layers[0].inputs, tile), 0, 0)
+    for index, layer in enumerate(layers):
+        values = space.panel(layer.outputs, tile)
+        keeps_slope = layer.activation == "silu" and task != Task.FORWARD
+        kept = space.panel(layer.outputs, tile) if keeps_slope else values
+        activation = ACTIVATIONS.index(layer.activation)
+        entries[index + 1] = (
+            layer.outputs,
+            activation,
+            theta,
+            parameters[index],
+            values,
+            kept,
+            tangents[index % 2],
+        )
+        theta += layer.size
+    struct[0] = (len(layers), tile, theta, gradient, direction, entries)
+    return struct, max(space.used * itemsize, SUM_BYTES)

@@ -1,0 +1,26 @@
+"""The CUDA text and the options that it is compiled with, once for each dtype."""
+
+import re
+from importlib.resources import files
+
+import numpy as np
+
+FILES = ("common.cu", "fused.cu", "layered.cu")
+
+WARP = 32
+THREADS = 256
+# The fused kernel takes its layers by value, in an array of this length.
+MAX_DEPTH = 16
+
+
+def text() -> str:
+    return "\n".join(files(__package__).joinpath(name).read_text(encoding="ascii") for name in FILES)
+
+
+def kernel_names() -> list[str]:
+    return re.findall(r"^KERNEL (?:__launch_bounds__\(.*\)\s+)?(\w+)", text(), re.MULTILINE)
+
+
+def options(dtype: np.dtype) -> tuple[str, ...]:
+    real = {"float32": "float", "float64": "double"}[dtype.name]
+    return ("--std=c++17", f"-DREAL={real}", f"-DTHREADS={THREADS}", f"-DMAX_DEPTH={MAX_DEPTH}")

@@ -1,0 +1,104 @@
+"""The emulated machine: two small cards, and a count of what is asked of them."""
+
+import threading
+from dataclasses import dataclass, field
+
+ORDERS = ("forward", "reversed", "shuffled")
+DEVICES = 2
+# An RTX 30's shared memory, with so few multiprocessors that a few hundred rows make a block loop.
+ATTRIBUTES = {
+    "MultiProcessorCount": 2,
+    "MaxSharedMemoryPerBlockOptin": 99 * 1024,
+    "MaxSharedMemoryPerMultiprocessor": 100 * 1024,
+}
+
+
+@dataclass
+class Counts:
+    launches: list = field(default_factory=list)  # the name of each of our kernels
+    operations: int = 0  # calls of CuPy's own kernels and of cuBLAS
+    waits: int = 0
+    downloads: list = field(default_factory=list)  # the elements in each
+    uploads: list = field(default_factory=list)
+
+
+class Current(threading.local):
+    device = 0
+
+
+order = ORDERS[0]
+counts = Counts()
+current = Current()
+
+
+class Device:
+    attributes = ATTRIBUTES
+    compute_capability = "86"
+
+    def __init__(self, device=None):
+        self.id = current.device if device is None else int(device)
+
+    def __int__(self):
+        return self.id
+
+    def __eq__(self, other):  # which leaves it without a hash, as in CuPy
+        return isinstance(other, Device) and self.id == other.id
+
+    def __repr__(self):
+        return f"<CUDA Device {self.id}>"
+
+    def __enter__(self):
+        vars(current).setdefault("outer", []).append(current.device)
+        current.device = self.id
+        return self
+
+    def __exit__(self, *_):
+        current.device = current.outer.pop()
+
+    def synchronize(self):
+        counts.waits += 1
+
+
+class Stream:
+    """Work is done as it is queued, so a stream changes nothing."""
+
+    def __init__(self, non_blocking=False):
+        pass
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def synchronize(self):
+        counts.waits += 1
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class MemoryPool:
+    def __init__(self):
+        self.used = self.limit = 0
+
+    def take(self, size):
+        if self.limit and self.used + size > self.limit:
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+        self.used += size
+
+    def give_back(self, size):
+        self.used -= size
+
+    def used_bytes(self):
+        return self.used
+
+    def set_limit(self, size=None):
+        self.limit = size
+
+    def free_all_blocks(self):
+        pass
+
+
+pool = MemoryPool()
