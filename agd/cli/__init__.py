@@ -8,7 +8,6 @@ from importlib import import_module
 
 from agd.cli.output import INTERRUPTED, notice
 from agd.cli.parser import parse
-from agd.nn.backends import Unavailable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError as error:
         return _fail(f"out of memory: {error}")
-    except (ValueError, Unavailable) as error:
+    except ValueError as error:
         return _fail(str(error))
 
 
