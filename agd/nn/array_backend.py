@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from agd.arrays import Array, widest_float
+from agd.arrays import Array, on_device_of, widest_float
 from agd.nn import activations, losses
 from agd_kernels.interface import Layers, Problem
 
@@ -111,10 +111,12 @@ class ArrayEvaluator:
         self.sum_dtype = widest_float(problem.X)
 
     @quietly
+    @on_device_of("theta")
     def value(self, theta: Array) -> float:
         return self._f(theta, sum(self._total(loss, w) for _, loss, w in self._passes(theta)))
 
     @quietly
+    @on_device_of("theta")
     def value_and_grad(self, theta: Array) -> tuple[float, Array]:
         total, gradient = 0.0, 0.0
         for forward, loss, w in self._passes(theta):
@@ -123,6 +125,7 @@ class ArrayEvaluator:
         return self._f(theta, total), gradient + self.problem.penalty * theta
 
     @quietly
+    @on_device_of("theta")
     def gauss_newton_product(self, theta: Array, v: Array) -> Array:
         product = self.problem.penalty * v
         for forward, loss, w in self._passes(theta):
@@ -130,6 +133,7 @@ class ArrayEvaluator:
         return product
 
     @quietly
+    @on_device_of("theta")
     def gauss_newton_matrix(self, theta: Array) -> Array:
         xp, size = self.xp, theta.shape[0]
         matrix = self.problem.penalty * xp.eye(size, dtype=theta.dtype, device=self.device)

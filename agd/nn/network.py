@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from agd.arrays import Array
+from agd.arrays import Array, on_device_of
 from agd.nn import backends, data
 from agd.nn.arguments import one_of, positive_integer
 from agd.nn.array_backend import unpack
@@ -84,12 +84,14 @@ class Network:
         data.require_shape("theta", theta, (self.size,))
         return unpack(self._shapes, theta)
 
+    @on_device_of("X")
     def forward(self, theta: Array, X: Array, *, backend: str = "auto") -> Array:
         """Return the outputs z, of shape (rows, outputs)."""
         kernels, X = backends.choose(backend, data.as_inputs(X, self.input_shape))
         data.VectorCheck(X, self.size)("theta", theta)
         return kernels.forward(self._shapes, theta, X)
 
+    @on_device_of("X")
     def vjp(self, theta: Array, X: Array, dZ: Array, *, backend: str = "auto") -> Array:
         """Return dZᵀ·∂z/∂θ: the gradient in θ of a loss whose gradient in z is `dZ`."""
         kernels, X = backends.choose(backend, data.as_inputs(X, self.input_shape))

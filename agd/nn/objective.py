@@ -9,7 +9,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
-from agd.arrays import Array, widest_float
+from agd.arrays import Array, on_device_of, widest_float
 from agd.nn import backends, data
 from agd.nn.arguments import one_of
 from agd.nn.network import Network
@@ -63,6 +63,7 @@ class NetworkObjective:
         return NetworkObjective(self._kernels, part)
 
 
+@on_device_of("X")
 def objective(
     net: Network,
     X: Array,

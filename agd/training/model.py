@@ -6,7 +6,7 @@ from typing import Any
 
 from array_api_compat import array_namespace, device
 
-from agd.arrays import Array, to_host
+from agd.arrays import Array, on_device_of, to_host
 from agd.io.atomic import FilePath
 from agd.io.model_file import read_model_file, write_model_file
 from agd.nn import data
@@ -45,10 +45,12 @@ class Model:
         """The label of each column of `predict_proba`, or None for a regression."""
         return self._encoding.classes
 
+    @on_device_of("X")
     def predict(self, X: Array) -> Array:
         """Return a label or the values for each row, shaped like the training y and on X's device."""
         return self._encoding.decode(self._outputs(X))
 
+    @on_device_of("X")
     def predict_proba(self, X: Array) -> Array:
         """Return each row's probability of each of `classes`."""
         if self.classes is None:

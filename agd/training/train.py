@@ -5,7 +5,7 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from agd.arrays import Array
+from agd.arrays import Array, on_device_of
 from agd.nn.network import Network
 from agd.optimize import Interrupted, Options, Record, Result, Status, solve
 from agd.training.dataset import Dataset
@@ -27,6 +27,7 @@ class TrainingInterrupted(KeyboardInterrupt):
         return "the best model so far is this exception's .model"
 
 
+@on_device_of("X")
 def train(
     net: Network,
     X: Array,
@@ -73,7 +74,7 @@ def train(
     except Interrupted as interrupt:
         raise TrainingInterrupted(_model(dataset, float(C), interrupt.result, selection)) from None
     if result.status is Status.NON_FINITE:
-        warnings.warn(f"the network was not trained: {result.message}; scale the data", RuntimeWarning, 2)
+        warnings.warn(f"the network was not trained: {result.message}; scale the data", RuntimeWarning, 3)
     return _model(dataset, float(C), result, selection)
 
 
