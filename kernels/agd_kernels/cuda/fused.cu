@@ -49,7 +49,8 @@ struct Panel {
   int length;
 
   DEVICE Panel(int offset, int length) : data(reinterpret_cast<real*>(shared_memory) + offset), length(length) {}
-  DEVICE real* line(int p, int i) const { return data + p * (4 * length + int(16 / sizeof(real))) + i * length; }
+  DEVICE int pitch() const { return 4 * length + int(16 / sizeof(real)); }
+  DEVICE real* line(int p, int i) const { return data + p * pitch() + i * length; }
   DEVICE real& at(int i, int j) const { return line(i >> 2, i & 3)[j]; }
   // Line i of tile (p, q).
   DEVICE Quad& quad(int p, int q, int i) const { return reinterpret_cast<Quad*>(line(p, i))[q]; }
@@ -64,17 +65,33 @@ struct Share {
 // Whether an operand's lines are the terms of the sum, or each line holds all the terms.
 enum Lines { LINE_PER_TERM, TERMS_IN_LINE };
 
+// The tiles of one operand that a thread's terms are in, each with a line for each term.
 template <Lines LINES>
-DEVICE Tile by_terms(Panel panel, int position, int k) {
-  return LINES == LINE_PER_TERM ? panel.tile(k, position) : panel.tile(position, k).transposed();
-}
+struct Walk {
+  Panel rest;
+  const int stride;
+
+  DEVICE Walk(Panel panel, int position, Share share)
+      : rest(panel), stride(share.step * (LINES == LINE_PER_TERM ? panel.pitch() : 4)) {
+    rest.data = LINES == LINE_PER_TERM ? panel.line(share.first, 0) + 4 * position
+                                       : panel.line(position, 0) + 4 * share.first;
+  }
+
+  DEVICE Tile next() {
+    const Tile tile = rest.tile(0, 0);
+    rest.data += stride;
+    return LINES == LINE_PER_TERM ? tile : tile.transposed();
+  }
+};
 
 // Each step is eight 4-wide loads and 64 multiply-adds in registers.
 template <Lines LEFT, Lines RIGHT>
 DEVICE void accumulate(Tile& sum, Panel left, Panel right, int terms, Share share) {
+  Walk<LEFT> lefts(left, share.m, share);
+  Walk<RIGHT> rights(right, share.n, share);
 #pragma unroll(sizeof(real) == 4 ? 2 : 1)
   for (int k = share.first; k < quads(terms); k += share.step) {
-    const Tile a = by_terms<LEFT>(left, share.m, k), b = by_terms<RIGHT>(right, share.n, k);
+    const Tile a = lefts.next(), b = rights.next();
 #pragma unroll
     for (int term = 0; term < 4; term++)
 #pragma unroll
