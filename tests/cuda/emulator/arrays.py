@@ -16,9 +16,8 @@ class ndarray:
     def __init__(self, memory, base=None):
         self.memory, self.base = memory, base
         self.device = state.Device() if base is None else base.device
-        if base is None:
-            state.pool.take(memory.nbytes)
-            weakref.finalize(self, state.pool.give_back, memory.nbytes)
+        if base is None and state.current.allocator:
+            weakref.finalize(self, state.current.allocator(memory.nbytes))
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")

@@ -31,7 +31,8 @@ COMPUTING = {
 }
 REARRANGING = {
     "axis": "expand_dims flip squeeze",
-    "": "broadcast_to diagonal moveaxis reshape swapaxes transpose",
+    "": "broadcast_to moveaxis reshape swapaxes transpose",
+    "offset axis1 axis2": "diagonal",
 }
 # The size of the result depends on the values, so the host waits for it.
 WAITING = {"": "nonzero", "return_counts return_index return_inverse equal_nan": "unique"}
@@ -133,11 +134,16 @@ def _modules():
             **_functions(REARRANGING, np, rearrange),
             **_functions(WAITING, np, _waiting),
             **{item.__name__: item for item in own},
-            "get_default_memory_pool": lambda: state.pool,
             "__version__": "emulated",
         },
         "cupy.cublas": {"gemm": gemm, "syrk": syrk},
-        "cupy.cuda": {"Device": state.Device, "Stream": state.Stream, "is_available": lambda: True},
+        "cupy.cuda": {
+            "Device": state.Device,
+            "Stream": state.Stream,
+            "MemoryPool": state.MemoryPool,
+            "using_allocator": state.using_allocator,
+            "is_available": lambda: True,
+        },
         "cupy.cuda.device": {"Device": state.Device},
         "cupy.cuda.memory": {"OutOfMemoryError": state.OutOfMemoryError},
         "cupy.cuda.runtime": {

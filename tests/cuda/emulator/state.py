@@ -1,6 +1,7 @@
 """The emulated machine: two small cards, and a count of what is asked of them."""
 
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 ORDERS = ("forward", "reversed", "shuffled")
@@ -24,6 +25,7 @@ class Counts:
 
 class Current(threading.local):
     device = 0
+    allocator = None
 
 
 order = ORDERS[0]
@@ -83,22 +85,21 @@ class MemoryPool:
     def __init__(self):
         self.used = self.limit = 0
 
-    def take(self, size):
-        if self.limit and self.used + size > self.limit:
-            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
-        self.used += size
-
-    def give_back(self, size):
-        self.used -= size
-
-    def used_bytes(self):
-        return self.used
-
     def set_limit(self, size=None):
         self.limit = size
 
-    def free_all_blocks(self):
-        pass
+    def malloc(self, size):
+        """Return the function that frees it."""
+        if self.limit and self.used + size > self.limit:
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+        self.used += size
+        return lambda: setattr(self, "used", self.used - size)
 
 
-pool = MemoryPool()
+@contextmanager
+def using_allocator(allocator=None):
+    outer, current.allocator = current.allocator, allocator
+    try:
+        yield
+    finally:
+        current.allocator = outer

@@ -1,0 +1,24 @@
+"""NVIDIA's compiler accepts every kernel, and keeps all its variables in registers."""
+
+import pytest
+
+from agd_kernels.cuda import source
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="needs the nvrtc extra")
+
+from tests.cuda import nvrtc
+
+
+@pytest.mark.parametrize("architecture", nvrtc.architectures())
+@pytest.mark.parametrize("dtype", nvrtc.DTYPES)
+def test_every_kernel_compiles_without_spills(dtype, architecture):
+    usage = nvrtc.compile_kernels(source.text(), dtype, architecture)
+    assert sorted(usage) == sorted(source.kernel_names())
+    assert not {name: used for name, used in usage.items() if used.local_bytes}
+    # The launch code gives all of a block's shared memory to the dynamic array.
+    assert not any(used.static_shared_bytes for used in usage.values())
+
+
+def test_a_spill_is_seen():
+    starved = source.text().replace("__launch_bounds__(THREADS, 2)", "__launch_bounds__(THREADS, 8)")
+    assert nvrtc.compile_kernels(starved, "float32", 80)["fused"].local_bytes > 0

@@ -1,0 +1,93 @@
+"""Launches, waits and transfers, counted through the real solver and `train`."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import agd
+from tests.cuda.checks import emulator_only
+from tests.cuda.emulator import counting
+from tests.nn.cases import case
+
+pytestmark = emulator_only
+# More weights and rows than any small matrix of the solver's has elements.
+PROBLEM = case(agd.mlp([4, 24, 24, 1], "tanh"), 40, C=100.0)
+
+
+def test_a_fused_evaluation_is_two_launches_and_one_number_read(backend):
+    f, theta = PROBLEM.on(backend), backend.asarray(PROBLEM.theta)
+    for call, downloads in [
+        (f.value, [1]),
+        (f.value_and_grad, [1]),
+        (lambda x: f.gauss_newton_product(x, x), []),
+    ]:
+        with counting() as counts:
+            call(theta)
+        assert counts.launches == ["fused", "add_up"]
+        assert (counts.waits, counts.downloads) == (len(downloads), downloads)
+        assert (counts.operations, counts.uploads) == (0, [])
+
+
+def test_a_layered_evaluation_reads_one_number_however_many_chunks(backend, layered):
+    f, theta = PROBLEM.on(backend), backend.asarray(PROBLEM.theta)
+    with counting() as counts:
+        f.value_and_grad(theta)
+    assert counts.launches.count("loss_gradient") > 1
+    assert (counts.waits, counts.downloads, counts.uploads) == (1, [1], [])
+
+
+def first_trial_costs(run):
+    """The waits, launches and largest transfer of each iteration that took its first trial."""
+    marks = []
+
+    def mark(record):
+        transfers = counts.uploads + counts.downloads
+        marks.append((record.nfev, counts.waits, len(counts.launches), max(transfers, default=0)))
+        counts.uploads.clear()
+        counts.downloads.clear()
+
+    with counting() as counts:
+        run(mark)
+    costs = [(b[1] - a[1], b[2] - a[2], b[3]) for a, b in pairwise(marks) if b[0] - a[0] == 1]
+    assert len(costs) >= 5
+    return np.max(costs, axis=0)
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "bfgs"])
+def test_an_accepted_first_trial_waits_twice_and_moves_no_vector(backend, method):
+    f, theta = PROBLEM.on(backend), backend.asarray(PROBLEM.theta)
+    waits, launches, largest = first_trial_costs(
+        lambda mark: agd.minimize(f, theta, method=method, max_iter=25, callback=mark)
+    )
+    assert waits <= 2
+    assert launches == 2
+    assert largest < PROBLEM.net.size / 4
+
+
+@pytest.mark.parametrize(("validation", "more"), [(None, 0), (0.25, 1)])
+def test_held_out_rows_add_one_wait_to_training(backend, validation, more):
+    X, y = backend.asarray(PROBLEM.X), backend.asarray(PROBLEM.y)
+    options = {"C": 100.0, "method": "lbfgs", "validation": validation, "max_iter": 25}
+    waits, launches, largest = first_trial_costs(
+        lambda mark: agd.train(PROBLEM.net, X, y, callback=mark, **options)
+    )
+    assert waits <= 2 + more
+    assert launches == 2 + 2 * more
+    assert largest < PROBLEM.net.size / 4
+
+
+@pytest.mark.parametrize("method", ["gd", "lbfgs", "bfgs", "newton-cg", "gauss-newton", "lm"])
+def test_no_method_brings_a_vector_to_the_host(backend, method):
+    f, theta = PROBLEM.on(backend), backend.asarray(PROBLEM.theta)
+    with counting() as counts:
+        result = agd.minimize(f, theta, method=method, max_iter=3)
+    assert result.fun < result.history[0].fun
+    assert max(counts.downloads) < PROBLEM.net.size / 4
+
+
+def test_numpy_data_is_copied_once(backend):
+    with counting() as counts:
+        agd.train(PROBLEM.net, PROBLEM.X, PROBLEM.y, backend="cuda", max_iter=3)
+    assert counts.uploads.count(PROBLEM.X.size) == 1
+    assert PROBLEM.X.size not in counts.downloads
