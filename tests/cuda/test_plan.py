@@ -1,7 +1,7 @@
 import pytest
 
 import agd
-from agd_kernels.cuda.plan import Card, Task, plan
+from agd_kernels.cuda.plan import PLAN, Card, Task, plan
 
 H100 = Card(132, 227 * 1024, 228 * 1024)
 T4 = Card(40, 64 * 1024, 64 * 1024)
@@ -18,12 +18,12 @@ def test_few_rows_are_spread_over_many_blocks():
 @pytest.mark.parametrize("rows", [10**6, 2**33])
 def test_many_rows_keep_two_blocks_on_each_multiprocessor(rows):
     fitted = planned([8, 64, 64, 1], rows, H100)
-    assert (fitted.blocks, fitted.struct["tile_rows"].item()) == (2 * 132, 128)
+    assert (fitted.blocks, fitted.struct.view(PLAN)["tile_rows"].item()) == (2 * 132, 128)
 
 
 def test_a_small_card_takes_smaller_tiles_and_gives_up_sooner():
     fitted = planned([8, 64, 64, 1], 10**6, T4)
-    assert (fitted.blocks, fitted.struct["tile_rows"].item()) == (40, 32)
+    assert (fitted.blocks, fitted.struct.view(PLAN)["tile_rows"].item()) == (40, 32)
     assert fitted.shared_bytes <= T4.shared_per_block
     assert planned([8, 64, 64, 1], 10**6, T4, Task.PRODUCT) is None
 

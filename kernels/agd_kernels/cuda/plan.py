@@ -117,4 +117,5 @@ def _layout(layers: Layers, itemsize: int, task: Task, tile: int) -> tuple[NDArr
         )
         theta += layer.size
     struct[0] = (len(layers), tile, theta, gradient, direction, entries)
-    return struct, max(space.used * itemsize, SUM_BYTES)
+    # CuPy asks NumPy to describe the array at each launch, which is slow for one with fields.
+    return struct.view((np.void, PLAN.itemsize)), max(space.used * itemsize, SUM_BYTES)
