@@ -60,8 +60,9 @@ def _cuda(X: Array) -> tuple[Backend, Array]:
 def _cuda_obstacle() -> str | None:
     try:
         import cupy
-    except ImportError as error:
-        if error.name != "cupy":
+    except (ImportError, OSError) as error:
+        # An OSError: CuPy makes its cache folder as it loads.
+        if getattr(error, "name", None) != "cupy":
             return f"CuPy is installed but does not load: {error}"
         return (
             "CuPy is not installed; install agd with the extra [cuda12] or [cuda13], "
@@ -95,7 +96,9 @@ def require_beside(name: str, array: Array, X: Array) -> None:
     if not is_array_api_obj(array):
         raise TypeError(f"{name} must be an array from {_library(X)}, like X, not {type(array).__name__}")
     if array_namespace(array) is not array_namespace(X):
-        raise TypeError(f"{name} is from {_library(array)} but X is from {_library(X)}")
+        # backend="cuda" may have moved an X that the user passed as NumPy.
+        hint = f"; on a GPU, pass cupy.asarray({name})" if is_numpy_array(array) and is_cupy_array(X) else ""
+        raise TypeError(f"{name} is from {_library(array)} but X is from {_library(X)}{hint}")
     if device(array) != device(X):
         raise ValueError(f"{name} is on device {device(array)} but X is on {device(X)}")
 

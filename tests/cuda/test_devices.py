@@ -110,7 +110,7 @@ def test_arrays_on_two_devices_are_refused(backend, second_device):
 
 @one_order
 def test_arrays_from_two_libraries_are_refused(backend):
-    with pytest.raises(TypeError, match="theta is from numpy but X is from cupy"):
+    with pytest.raises(TypeError, match=r"theta is from numpy but X is from cupy.*cupy.asarray\(theta\)"):
         agd.objective(NET, backend.asarray(X), Y).value(NET.init())
     with pytest.raises(TypeError, match="theta is from cupy but X is from numpy"):
         agd.objective(NET, X, Y).value(backend.asarray(NET.init()))
@@ -145,11 +145,12 @@ def test_without_cupy_the_extra_is_named(monkeypatch):
     assert_cuda_is_refused(r"not installed.*\[cuda12\] or \[cuda13\]")
 
 
-def test_a_broken_cupy_is_not_called_missing(monkeypatch, tmp_path):
-    (tmp_path / "cupy.py").write_text("raise ImportError('libcudart is missing')")
+@pytest.mark.parametrize("error", ["ImportError", "PermissionError"])
+def test_a_broken_cupy_is_not_called_missing(monkeypatch, tmp_path, error):
+    (tmp_path / "cupy.py").write_text(f"raise {error}('its own words')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
-    assert_cuda_is_refused("does not load: libcudart is missing")
+    assert_cuda_is_refused("does not load: its own words")
 
 
 def test_without_a_driver_cupy_gives_the_reason():
