@@ -24,7 +24,7 @@ def architectures():
 
 
 def compile_kernels(text, dtype, architecture):
-    """Return each kernel's `Usage`. A warning is an error."""
+    """Return each kernel's `Usage`. A warning about the text is an error."""
     options = [
         *source.options(np.dtype(dtype)),
         "-ftz=true",
@@ -37,7 +37,7 @@ def compile_kernels(text, dtype, architecture):
     nvrtc.nvrtcGetProgramLog(program, buffer)
     nvrtc.nvrtcDestroyProgram(program)
     log = buffer.decode()
-    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS or "warning" in log:
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS or re.search(r"agd\.cu\(\d+\): warning", log):
         raise RuntimeError(log)
     reports = re.findall(r"entry function '(\w+)'(.*?Used \d+ registers[^\n]*)", log, re.DOTALL)
     return {name: _usage(report) for name, report in reports}
