@@ -3,7 +3,18 @@
 from agd.nn.layers import Dense
 from agd.nn.network import Network, mlp
 from agd.nn.objective import objective
-from agd.optimize import LBFGS, Backtracking, Bounds, Result, Status, minimize
+from agd.optimize import (
+    LBFGS,
+    Backtracking,
+    Bounds,
+    ExactSearch,
+    GaussNewton,
+    Result,
+    Status,
+    Wolfe,
+    least_squares,
+    minimize,
+)
 from agd.training.model import Model, load
 from agd.training.train import train
 
@@ -14,10 +25,14 @@ __all__ = [
     "Backtracking",
     "Bounds",
     "Dense",
+    "ExactSearch",
+    "GaussNewton",
     "Model",
     "Network",
     "Result",
     "Status",
+    "Wolfe",
+    "least_squares",
     "load",
     "minimize",
     "mlp",

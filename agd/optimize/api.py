@@ -1,12 +1,14 @@
 """The ways in: `minimize` for users, and `solve` for the layers above."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from agd.arrays import Array
+from agd.arrays import Array, on_device_of
 from agd.optimize.checks import check_callable, checked_start
 from agd.optimize.choice import automatic, named
 from agd.optimize.directions.base import Method
+from agd.optimize.directions.lm_residuals import ResidualLevenbergMarquardt
 from agd.optimize.function import FunctionObjective
 from agd.optimize.history import Watcher
 from agd.optimize.line import Search
@@ -14,10 +16,12 @@ from agd.optimize.loop import Run
 from agd.optimize.model import Differentiable, ModelObjective
 from agd.optimize.objective import Budget, Objective
 from agd.optimize.options import Options
-from agd.optimize.result import Record, Result
+from agd.optimize.residuals import ResidualObjective
+from agd.optimize.result import LeastSquaresResult, Record, Result
 from agd.optimize.space import Space
 
 
+@on_device_of("x0")
 def minimize(
     fun: Any,
     x0: Any,
@@ -35,21 +39,91 @@ def minimize(
     callback: Callable[[Record], Any] | None = None,
     progress: bool = False,
 ) -> Result:
-    """Minimise `fun(x, *args)`, or a network objective, from `x0`."""
+    """Minimise `fun(x, *args)`, or a network objective, from `x0`.
+
+    `jac` is the gradient's function, True if `fun` returns (value, gradient), or None for finite
+    differences. `hessp(x, v, *args)` is the Hessian times v, for "newton-cg". `method` is "auto", "gd",
+    "lbfgs", "bfgs" or "newton-cg", and on a network objective also "gauss-newton" or "lm". `bounds` is
+    `agd.Bounds` or one (lower, upper) pair per variable.
+
+    The run has converged when Newton's step would change no variable by more than `tol` of its size, and f
+    by no more than `tol`² of its decrease so far. `tol` defaults to the square root of the dtype's
+    precision. `max_iter` defaults to 10,000, or 1,000,000 if `max_evals` or `max_time` (seconds) is given.
+    `callback(record)` is called for x0 and each iteration, and stops the run by returning True.
+
+    Bad arguments raise ValueError or TypeError. Numerical outcomes are the result's `status`.
+    """
+    if hessp is not None and isinstance(method, str) and method == "auto":
+        method = "newton-cg"
     options = Options(method, line_search, bounds, tol, max_iter, max_evals, max_time, callback, progress)
     if isinstance(fun, Differentiable):
+        if hessp is not None or callable(jac) or _arguments(args):
+            raise ValueError("a network objective has its own derivatives and takes no jac, hessp or args")
+        _derivative(jac)
         return solve(fun, x0, options)
     check_callable("fun", fun)
-    budget = Budget(max_evals, max_time)
-    objective = FunctionObjective(fun, jac, hessp, args, Space(checked_start(x0)), budget, bounds)
-    return _run(objective, options, None)
+    if hessp is not None:
+        check_callable("hessp", hessp)
+        if method != "newton-cg":
+            raise ValueError(f"only method 'newton-cg' uses hessp, got method {method!r}")
+    space, budget = Space(checked_start(x0)), Budget(max_evals, max_time)
+    objective = FunctionObjective(fun, _derivative(jac), hessp, _arguments(args), space, budget, bounds)
+    return _run(objective, options, None).finish()
+
+
+@on_device_of("x0")
+def least_squares(
+    residuals: Callable,
+    x0: Any,
+    *,
+    args: tuple = (),
+    jac: Callable | bool | None = None,
+    method: str | Method = "auto",
+    line_search: Search | None = None,
+    bounds: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    max_evals: int | None = None,
+    max_time: float | None = None,
+    callback: Callable[[Record], Any] | None = None,
+    progress: bool = False,
+) -> LeastSquaresResult:
+    """Minimise f = Σ r², with no ½, where r = `residuals(x, *args)`. The default method is "lm".
+
+    `jac` is the function for the Jacobian, (residuals, variables), True if `residuals` returns both, or None
+    for finite differences. The other options are `agd.minimize`'s. The result also has `residuals` and
+    `jacobian`; its `jac` is f's gradient.
+    """
+    check_callable("residuals", residuals)
+    if isinstance(method, str) and method in ("auto", "lm"):
+        method = ResidualLevenbergMarquardt()
+    options = Options(method, line_search, bounds, tol, max_iter, max_evals, max_time, callback, progress)
+    space, budget = Space(checked_start(x0)), Budget(max_evals, max_time)
+    objective = ResidualObjective(residuals, _derivative(jac), _arguments(args), space, budget, bounds)
+    run = _run(objective, options, None)
+    result, point = run.finish(), run.point
+    jacobian = point.jacobian
+    if jacobian is None:
+        jacobian = space.full((point.residuals.shape[0], space.n), math.nan)
+    return LeastSquaresResult(**vars(result), residuals=point.residuals, jacobian=jacobian)
 
 
 def solve(objective: Any, x0: Array, options: Options, watcher: Watcher | None = None) -> Result:
     """Minimise a network objective, showing each accepted point to `watcher`."""
-    budget = Budget(options.max_evals, options.max_time)
-    return _run(ModelObjective(objective, Space(checked_start(x0)), budget, options.bounds), options, watcher)
+    space, budget = Space(checked_start(x0)), Budget(options.max_evals, options.max_time)
+    return _run(ModelObjective(objective, space, budget, options.bounds), options, watcher).finish()
 
 
-def _run(objective: Objective, options: Options, watcher: Watcher | None) -> Result:
-    return Run(objective, named(options.method) or automatic(objective), options, watcher).finish()
+def _run(objective: Objective, options: Options, watcher: Watcher | None) -> Run:
+    return Run(objective, named(options.method) or automatic(objective), options, watcher)
+
+
+def _derivative(jac: Any) -> Callable | bool | None:
+    if not (jac is None or isinstance(jac, bool) or callable(jac)):
+        raise TypeError(f"jac must be callable, True or None (finite differences), got {jac!r:.80}")
+    return None if jac is False else jac
+
+
+def _arguments(args: Any) -> tuple:
+    """As in SciPy, anything but a tuple is one argument."""
+    return args if isinstance(args, tuple) else (args,)

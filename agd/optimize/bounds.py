@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from array_api_compat import is_array_api_obj
+from numpy.typing import NDArray
 
 from agd.arrays import Array
 from agd.optimize.space import Space
@@ -26,6 +27,9 @@ class Box:
             bounds = _from_pairs(bounds, space)
         self.lower = _flat("lower", bounds.lower, -math.inf, space)
         self.upper = _flat("upper", bounds.upper, math.inf, space)
+        # Equal ends that float32 cannot hold have been rounded past each other.
+        crossed = (self.lower > self.upper) & (self.lower - self.upper <= space.eps * abs(self.upper))
+        self.lower = self.xp.where(crossed, self.upper, self.lower)
         valid = (self.lower <= self.upper) & (self.lower < math.inf) & (self.upper > -math.inf)
         if not self.xp.all(valid):
             index = int(self.xp.nonzero(~valid)[0][0])
@@ -44,7 +48,7 @@ class Box:
 
 def _from_pairs(pairs: Any, space: Space) -> Bounds:
     expected = f"bounds must be agd.Bounds or one (lower, upper) pair for each of the {space.n} variables"
-    if is_array_api_obj(pairs):
+    if is_array_api_obj(pairs) and not isinstance(pairs, np.ndarray):
         if tuple(pairs.shape) != (space.n, 2):
             raise ValueError(f"{expected}, got shape {tuple(pairs.shape)}")
         lower, upper = space.array(pairs[:, 0]), space.array(pairs[:, 1])
@@ -72,5 +76,11 @@ def _flat(name: str, end: Any, default: float, space: Space) -> Array:
     return space.xp.reshape(space.xp.broadcast_to(space.array(end), space.shape), (-1,))
 
 
-def _rounded_inwards(end: Array, inwards: float, space: Space) -> Array:
-    return end
+def _rounded_inwards(end: NDArray[np.float64], inwards: float, space: Space) -> NDArray[np.floating]:
+    """The nearest float32 to a bound such as 0.1 may lie outside it."""
+    if space.dtype == space.xp.float64:
+        return end
+    with np.errstate(over="ignore"):
+        rounded = end.astype(np.float32)
+    outside = rounded < end if inwards > 0 else rounded > end
+    return np.where(outside, np.nextafter(rounded, np.float32(inwards)), rounded)

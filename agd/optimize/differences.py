@@ -12,7 +12,8 @@ from agd.optimize.space import Space
 MANY_VARIABLES = 1000
 # Steps are relative to |x|, down to this share of the variable's starting size.
 SIZE_FLOOR = 1e-3
-GROWTH = 10.0
+# Not a power of 2 or 10, so that rounded values at two steps do not agree by design.
+GROWTH = 7.0
 
 
 class Differences:
@@ -25,36 +26,64 @@ class Differences:
             warnings.warn(
                 f"x0 has {space.n} variables, so each finite-difference gradient takes "
                 f"{2 * space.n} evaluations; pass jac",
-                stacklevel=5,
+                stacklevel=6,
             )
         self.function = function
         self.norm = norm
         self.space = space
         self.box = box
-        self.relative_step = space.eps ** (1 / 3)
+        self.relative_steps = space.full(space.n, space.eps ** (1 / 3))
+        self.tuned_at: Array = None
 
-    def refine(self) -> bool:
-        """Shorten the steps, once: near a minimum their truncation error can outweigh the derivative."""
-        fine = self.space.eps ** (1 / 2)
-        coarse, self.relative_step = self.relative_step, fine
-        return coarse > fine
+    def steps(self, x: Array) -> Array:
+        return self.relative_steps * self.space.sizes(x, SIZE_FLOOR)
+
+    def wider_steps(self, x: Array) -> Array:
+        """Steps for differences of these derivatives."""
+        return self.relative_steps * self.space.sizes(x) * self.space.eps ** (-1 / 12)
 
     def derivatives(self, x: Array, value: Any) -> list[Any]:
-        sizes = self.space.sizes(x, SIZE_FLOOR)
-        return [self._derivative(x, value, index, float(sizes[index])) for index in range(self.space.n)]
+        steps = self.steps(x)
+        return [self._derivative(x, value, index, float(steps[index])) for index in range(self.space.n)]
 
-    def _derivative(self, x: Array, value: Any, index: int, size: float) -> Any:
+    def tune(self, x: Array, value: Any) -> bool:
+        """Choose each variable's step by trial, unless that was done close to x."""
+        space = self.space
+        sizes = space.sizes(x, SIZE_FLOOR)
+        if self.tuned_at is not None and space.peak((x - self.tuned_at) / sizes) < 0.1:
+            return False
+        best = [self._best_step(x, value, index, float(sizes[index])) for index in range(space.n)]
+        self.relative_steps = space.array(best) / sizes
+        self.tuned_at = x
+        return True
+
+    def _best_step(self, x: Array, value: Any, index: int, size: float) -> float:
+        """Of a ladder of steps, the one that agrees best with the next: there truncation meets noise."""
+        eps = self.space.eps
+        rounding = eps * self.norm(value)
+        best, least = eps ** (1 / 3) * size, math.inf
+        h = min(GROWTH**2 * eps ** (1 / 3), 0.1) * max(size, float(self.space.least_sizes[index]))
+        longer, _ = self._parabola(x, value, index, h)
+        while (h := h / GROWTH) > 10 * eps * size:
+            shorter, change = self._parabola(x, value, index, h)
+            error = self.norm(shorter - longer) / GROWTH + rounding / h
+            if change <= 10 * rounding or (error > 100 * least and h < eps**0.5 * size):
+                break
+            if error < least:
+                best, least = h, error
+            longer = shorter
+        return best
+
+    def _derivative(self, x: Array, value: Any, index: int, h: float) -> Any:
         """Lengthen the step until the change stands clear of the value's rounding."""
         visible = self.space.eps**0.75 * self.norm(value)
-        h = self.relative_step * size
         derivative, change = self._parabola(x, value, index, h)
-        while change <= visible and h * GROWTH <= 0.1 * max(size, 1.0):
-            h *= GROWTH
+        if not math.isfinite(change):
+            return self._beside_an_edge(x, value, index, h)
+        while change <= visible and (h := h * GROWTH) <= 0.1 * max(abs(float(x[index])), 1.0):
             longer, change = self._parabola(x, value, index, h)
             if math.isfinite(change):
                 derivative = longer
-        if not math.isfinite(change) and not math.isfinite(self.norm(derivative)):
-            return self._beside_an_edge(x, value, index, h)
         return derivative
 
     def _beside_an_edge(self, x: Array, value: Any, index: int, h: float) -> Any:

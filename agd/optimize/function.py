@@ -1,8 +1,11 @@
 """A user's function, with its gradient given, returned beside the value, or left to finite differences."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from agd.arrays import Array
 from agd.optimize.checks import detached
@@ -27,8 +30,8 @@ class FunctionObjective(Objective):
         self.jac = jac
         self.hessp = hessp
         self.args = args
-        self.approximate = jac is None
-        if self.approximate:
+        self.hand_written = jac is not None
+        if jac is None:
             self.differences = Differences(lambda x: self.evaluate(x).value, abs, space, self.box)
 
     def evaluate(self, x: Array, likely: bool = False) -> Point:
@@ -41,14 +44,16 @@ class FunctionObjective(Objective):
         return Point(x, _scalar(value), self._vector("the gradient", gradient))
 
     def differentiate(self, point: Point) -> None:
-        if self.approximate:
+        if self.differences is not None:
             point.jac = self.space.array(self.differences.derivatives(point.x, point.value))
             self.budget.njev += 1
         else:
             point.jac = self._call_jac(point.x)
 
-    def refine(self) -> bool:
-        return self.approximate and self.differences.refine()
+    def rounding(self, value: float) -> float:
+        # A function of float32 variables may still add up its value in float64.
+        in_float32 = float(np.float32(value)) == value
+        return (self.space.eps if in_float32 else sys.float_info.epsilon) * abs(value)
 
     def gradient(self, x: Array) -> Array:
         return self._call_jac(x) * self.scale if callable(self.jac) else super().gradient(x)
@@ -74,7 +79,7 @@ class FunctionObjective(Objective):
 
 def own_copy(name: str, returned: Any, space: Space) -> Array:
     """Copy what the user returned, which may be a buffer that the next call overwrites."""
-    if returned is None or "complex" in str(getattr(returned, "dtype", "").__class__).lower():
+    if returned is None or _is_complex(returned):
         raise TypeError(f"{name} must be an array of real numbers, got {returned!r:.80}")
     return space.xp.asarray(detached(returned), dtype=space.dtype, device=space.device, copy=True)
 
@@ -85,6 +90,13 @@ def checked_pair(returned: Any, expected: str) -> tuple[Any, Any]:
     return returned[0], returned[1]
 
 
+def _is_complex(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return dtype.kind == "c"
+    return isinstance(value, complex) or "complex" in str(dtype)
+
+
 def _scalar(value: Any) -> float:
     if isinstance(value, float):
         return float(value)
@@ -93,10 +105,6 @@ def _scalar(value: Any) -> float:
     shape = tuple(getattr(value, "shape", ()))
     if math.prod(shape) != 1:
         raise ValueError(f"fun must return one number, got shape {shape}; agd.least_squares takes residuals")
-    if (
-        isinstance(value, str)
-        or "complex" in str(getattr(value, "dtype", type(value)))
-        or not hasattr(value, "__float__")
-    ):
+    if isinstance(value, str) or _is_complex(value) or not hasattr(value, "__float__"):
         raise TypeError(f"fun must return a real number, got {value!r:.80}")
     return float(detached(value)[(0,) * len(shape)] if shape else detached(value))

@@ -24,15 +24,14 @@ class Line:
         self.eps = objective.space.eps
         # Steps from here on count as NaN: the gradient was not finite there.
         self.limit = math.inf
-        self.latest = math.nan
         self._trials: dict[float, Point] = {}
         self._shortest: float | None = None
 
-    def value_at(self, alpha: float) -> float:
-        self.latest = self.point_at(alpha).value if alpha < self.limit else math.nan
-        if self.latest == -math.inf:
+    def value_at(self, alpha: float, with_slope: bool = False) -> float:
+        value = self.point_at(alpha, with_slope).value if alpha < self.limit else math.nan
+        if value == -math.inf:
             raise Stop(Status.UNBOUNDED, "f is unbounded below: it reached -inf")
-        return self.latest
+        return value
 
     def slope_at(self, alpha: float) -> float:
         objective = self.objective
@@ -60,7 +59,7 @@ class Line:
             self._shortest = space.eps / 4 / reach if 0 < reach < math.inf else math.inf
         return self._shortest
 
-    def point_at(self, alpha: float) -> Point:
+    def point_at(self, alpha: float, with_slope: bool = False) -> Point:
         trials = self._trials
         if alpha not in trials:
             if len(trials) > 2:
@@ -70,7 +69,7 @@ class Line:
             x = self.origin.x + (self.direction if alpha == 1 else alpha * self.direction)
             # Nine first trials in ten are accepted, so only that one computes its gradient at once.
             trials[alpha] = self.objective.evaluate(
-                self.objective.feasible(x), likely=self.may_grow and not trials
+                self.objective.feasible(x), likely=with_slope or not trials
             )
         return trials[alpha]
 

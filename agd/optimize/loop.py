@@ -1,16 +1,23 @@
 """The one loop: propose a direction, search along it, record the step, and judge the point."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
+from agd.optimize import probes
 from agd.optimize.directions.base import Method, Proposal
 from agd.optimize.history import History, Watcher
 from agd.optimize.line import Line
+from agd.optimize.newton_step import NewtonStep
 from agd.optimize.objective import Objective, Point
 from agd.optimize.options import Options
 from agd.optimize.result import Interrupted, Result, Status, Stop
 from agd.optimize.stopping import Judge
+
+# A run this long may be crawling over badly scaled variables. It is reviewed again at each doubling.
+FIRST_REVIEW = 200
 
 
 class Run:
@@ -20,12 +27,17 @@ class Run:
         self.objective = objective
         self.space = objective.space
         self.method = method
-        self.options = options
+        self.tol = options.tol
+        self.max_iter = options.iteration_limit
         self.direction = method.start(objective)
         self.search = options.line_search or method.default_search
         self.history = History(objective, method.name, options, watcher)
         self.point = Point(objective.feasible(self.space.start), math.nan)
+        self.alpha = 1.0
         self.nit = 0
+        self.next_review = (
+            FIRST_REVIEW if objective.may_be_badly_scaled and self.direction.adaptive else math.inf
+        )
         # Within this range, products of up to three gradients neither overflow nor vanish.
         self.norm_limit = self.space.largest**0.25
 
@@ -51,27 +63,65 @@ class Run:
             if not self._restart(point):
                 raise Stop(Status.NON_FINITE, f"the gradient holds {self.space.peak(point.jac)} at x0")
         except Stop:
-            self.history.add(point, math.nan, 0.0)
+            # The start is recorded all the same, and its fault outranks any stop that a callback asks for.
+            with suppress(Stop):
+                self.history.add(point, math.nan, 0.0)
             raise
-        self.judge = Judge(self.objective, self.options.tol, point.value)
+        self.judge = Judge(self.objective, self.tol, point.value)
         self.history.add(point, self.direction.grad_norm / self.objective.scale, 0.0)
 
     def _iterate(self) -> None:
-        point, direction = self.point, self.direction
+        direction, judge = self.direction, self.judge
         if direction.grad_norm == 0:
-            raise Stop(Status.CONVERGED, "the gradient is exactly zero")
-        if self.nit >= self.options.iteration_limit:
+            self._sharpen()
+            self._stop_if_stationary()
+        if self.nit >= self.max_iter:
             raise Stop(Status.MAX_ITER, f"reached max_iter = {self.nit} before converging")
-        proposal = direction.propose(point)
-        promise = -proposal.slope / 2 / self.objective.scale
-        if self.judge.is_due(point, promise):
-            self.judge.examine(point, promise)
-        if self._follow(proposal):
+        proposal = direction.propose(self.point)
+        # A direction that does not adapt has no length of its own, so its last step stands in.
+        alpha = 1.0 if direction.adaptive else self.alpha
+        promise = -alpha * proposal.slope / 2 / self.objective.scale
+        if self.nit >= self.next_review:
+            self.next_review *= 2
+        elif judge.is_due(self.point, promise, proposal.direction, alpha):
+            judge.postpone(promise)
+        elif self._follow(proposal):
             return
-        self._restart(point)
-        if direction.adaptive and self._follow(direction.steepest(point, direction.first_length(point))):
+        self._review()
+
+    def _review(self) -> None:
+        """Measure Newton's step. Then stop, or go on by any step that lowers f."""
+        self._sharpen()
+        self._stop_if_stationary()
+        point, direction, judge = self.point, self.direction, self.judge
+        newton = judge.measure(point)
+        success = judge.verdict(point, newton)
+        if not (success or direction.adaptive) and self._follow(direction.propose(point)):
             return
-        raise self.judge.stalled(point, self.judge.examine(point, promise))
+        if not success and direction.adaptive and self._recover(newton):
+            return
+        if newton.flat is not None and self._escape(newton):
+            return
+        raise judge.confirmed(point, success, newton.promise) if success else judge.stalled(point, newton)
+
+    def _recover(self, newton: NewtonStep) -> bool:
+        point, direction = self.point, self.direction
+        if self._follow(direction.adopt(point, newton)):
+            return True
+        direction.restart(point)
+        return self._follow(direction.steepest(point, direction.first_length(point)))
+
+    def _escape(self, newton: NewtonStep) -> bool:
+        lower = probes.lower_point(self.objective, self.point, newton.flat, self.judge.margin(self.point))
+        if lower is None:
+            return False
+        if not self.direction.adaptive:
+            message = "no step helps along -gradient, but f is lower further off: try another method"
+            raise Stop(Status.NO_DESCENT, message)
+        if not self._restart(lower):
+            raise Stop(Status.NON_FINITE, "f is lower further off, but its gradient is not finite there")
+        self._accept(lower, 1.0)
+        return True
 
     def _follow(self, proposal: Proposal) -> bool:
         """Search along the proposal and take the step, if there is one."""
@@ -81,15 +131,41 @@ class Run:
         line = Line(objective, old, proposal.direction, proposal.slope / objective.scale, direction.adaptive)
         while (alpha := self.search.search(line)) is not None:
             new = objective.complete(line.point_at(alpha))
-            direction.learn(old, new, alpha)
-            if 1 / self.norm_limit < direction.grad_norm < self.norm_limit or self._restart(new):
-                self.point = new
-                self.nit += 1
-                self.history.add(new, direction.grad_norm / objective.scale, alpha)
+            if line.limit == math.inf:
+                direction.learn(old, new, alpha)
+                if 1 / self.norm_limit < direction.grad_norm < self.norm_limit:
+                    self._accept(new, alpha)
+                    if alpha > 1:
+                        self.judge.check_divergence(new)
+                    return True
+            if self._restart(new):
+                self._accept(new, alpha)
+                self.judge.check_divergence(new)
                 return True
             self._restart(old)
             line.limit = alpha
         return False
+
+    def _accept(self, point: Point, alpha: float) -> None:
+        self.point, self.alpha = point, alpha
+        self.nit += 1
+        self.history.add(point, self.direction.grad_norm / self.objective.scale, alpha)
+
+    def _stop_if_stationary(self) -> None:
+        if self.direction.grad_norm == 0:
+            held = "" if self.objective.box is None else ", but for variables that a bound holds"
+            raise self.judge.confirmed(
+                self.point, Stop(Status.CONVERGED, f"the gradient is exactly zero{held}")
+            )
+
+    def _sharpen(self) -> None:
+        """Before finite differences are trusted with a verdict, make them as accurate as they can be."""
+        if self.objective.refine(self.point):
+            sharper = replace(self.point, jac=None)
+            if self._restart(sharper):
+                self.point = sharper
+            else:
+                self._restart(self.point)
 
     def _restart(self, point: Point) -> bool:
         """Start the direction afresh, rescaling a huge or tiny gradient. False if that is not finite."""
@@ -107,14 +183,14 @@ class Run:
         point, space, budget = self.point, self.space, self.objective.budget
         jac = space.full(space.n, math.nan) if point.jac is None else point.jac
         return Result(
-            space.shaped(point.x),
-            point.value,
-            space.shaped(jac),
-            self.nit,
-            budget.nfev,
-            budget.njev,
-            status,
-            message,
-            self.method.name,
-            self.history.records,
+            x=space.shaped(point.x),
+            fun=point.value,
+            jac=space.shaped(jac),
+            nit=self.nit,
+            nfev=budget.nfev,
+            njev=budget.njev,
+            status=status,
+            message=message,
+            method=self.method.name,
+            history=self.history.records,
         )

@@ -35,6 +35,8 @@ class Model(Differentiable, Protocol):
 
 
 class ModelObjective(Objective):
+    may_be_badly_scaled = False
+
     def __init__(self, model: Model, space: Space, budget: Budget, bounds: Any) -> None:
         if len(space.shape) != 1:
             raise ValueError(f"x0 must be flat for a network objective, got shape {space.shape}")
@@ -50,3 +52,12 @@ class ModelObjective(Objective):
 
     def differentiate(self, point: Point) -> None:
         point.jac = self.evaluate(point.x, likely=True).jac
+
+
+def require_model(method: str, objective: Objective) -> ModelObjective:
+    if not isinstance(objective, ModelObjective):
+        raise ValueError(
+            f"method {method!r} needs a network objective from agd.objective; "
+            "for a plain function use 'bfgs', and for residuals agd.least_squares with its default method"
+        )
+    return objective

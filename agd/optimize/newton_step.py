@@ -1,33 +1,100 @@
-"""Newton's step, measured afresh: the estimate of the distance left, whichever method is running."""
+"""Newton's step, measured afresh from gradients: the distance left, whichever method is running.
 
+A method's own model only knows the directions that it has explored, so it is not asked.
+"""
+
+import math
 from typing import NamedTuple
 
 from agd.arrays import Array
 from agd.optimize.conjugate import conjugate_gradients
 from agd.optimize.objective import Objective, Point
 
-# Up to this many variables the whole Hessian is measured; beyond it, this many products are.
 PRODUCTS = 50
 
 
 class NewtonStep(NamedTuple):
     step: Array
     promise: float  # the decrease of f that it predicts
-    reach: float  # the largest change of a variable, relative to its size
+    scaling: Array  # units for the variables in which their curvatures are more alike
+    inverse: Array = None  # the inverse Hessian, made positive definite, if it was measured whole
+    flat: Array = None  # a direction, as long as x, in which f has too little curvature to place a minimum
 
 
 def newton_step(objective: Objective, point: Point) -> NewtonStep:
+    """The work is done in units of each variable's size, and no direction is followed further than that."""
     space = objective.space
     sizes = space.sizes(point.x)
-    weights = sizes if point.free is None else sizes * point.free
+    free, to_bound = _held_by_bounds(objective, point, sizes)
+    solve = _by_hessian if space.n <= objective.affordable_hessian() else _by_products
+    step, scaling, inverse, flat = solve(objective, point, sizes, free)
+    promise = -float(point.grad @ (step / 2 + to_bound)) / objective.scale
+    step = step + to_bound
+    if flat is not None:
+        flat = flat / space.peak(flat / sizes)
+    return NewtonStep(step, promise, scaling, inverse, flat)
+
+
+def _held_by_bounds(objective: Objective, point: Point, sizes: Array) -> tuple[Array, Array]:
+    """A mask of the free variables, and the move that puts the others on the bound they all but touch."""
+    space, box = objective.space, objective.box
+    zeros = space.full(space.n, 0.0)
+    if box is None:
+        return zeros + 1, zeros
+    gap = space.xp.where(point.jac > 0, box.lower, box.upper) - point.x
+    near = (abs(gap) <= math.sqrt(space.eps) * sizes) & (point.grad != 0)
+    return space.xp.where(near, zeros, point.free), space.xp.where(near, gap, zeros)
+
+
+def _by_products(objective: Objective, point: Point, sizes: Array, free: Array) -> tuple[Array, ...]:
+    space, units = objective.space, sizes * free
+    grad = units * point.grad
+    peak = space.peak(grad) or 1.0
     solution = conjugate_gradients(
-        lambda v: weights * objective.hessian_product(point, weights * v),
-        weights * point.grad,
-        1e-4,
+        lambda v: units * objective.gradient_difference(point, units * v) / peak,
+        grad / peak,
+        space.eps**0.25,
         PRODUCTS,
     )
-    relative = solution.step
-    if solution.flat is not None:
-        relative = relative + solution.flat / space.peak(solution.flat)
-    step = weights * relative
-    return NewtonStep(step, -float(point.grad @ step) / 2 / objective.scale, space.peak(relative))
+    step = solution.step / max(space.peak(solution.step), 1.0)
+    if solution.flat is None:
+        return units * step, sizes, None, None
+    # Without curvature the slope alone says what is left to gain.
+    step = step + solution.flat / space.peak(solution.flat)
+    return units * step, sizes, None, units * solution.flat
+
+
+def _by_hessian(objective: Objective, point: Point, sizes: Array, free: Array) -> tuple[Array, ...]:
+    space, xp, units = objective.space, objective.space.xp, sizes * free
+    grad = units * point.grad
+    hessian = _measured_hessian(objective, point, units)
+    # A unit diagonal keeps small eigenvalues accurate when variables differ in scale.
+    diagonal = xp.maximum(abs(xp.linalg.diagonal(hessian)), space.eps * xp.max(abs(hessian), axis=0))
+    diagonal = xp.maximum(diagonal, abs(grad))
+    diagonal = xp.where(diagonal > 0, diagonal, xp.zeros_like(diagonal) + (space.peak(diagonal) or 1.0))
+    balance = 1 / xp.sqrt(diagonal)
+    identity = space.identity(space.n)
+    curvatures, axes = xp.linalg.eigh(hessian * balance * balance[:, None] + identity * (1 - free))
+    axes = axes * balance[:, None]
+    slopes = grad @ axes
+    least = abs(slopes) * xp.max(abs(axes), axis=0)
+    usable = xp.maximum(abs(curvatures), least) + space.eps
+    axes = axes * units[:, None]
+    flat = None
+    doubtful = (abs(curvatures) < least) | (curvatures < -math.sqrt(objective.curvature_step))
+    if xp.any(doubtful):
+        lowest = int(xp.argmax(xp.astype(doubtful, space.dtype)))
+        flat = axes[:, lowest] * -math.copysign(1.0, float(slopes[lowest]))
+    return axes @ (-slopes / usable), sizes * balance, (axes / usable) @ axes.T, flat
+
+
+def _measured_hessian(objective: Objective, point: Point, units: Array) -> Array:
+    space, xp = objective.space, objective.space.xp
+    rows = []
+    for index in range(space.n):
+        move = units * space.axis(index)
+        rows.append(units * objective.gradient_difference(point, move) if units[index] > 0 else move)
+    hessian = xp.stack(rows)
+    # What could not be measured counts as no curvature, which never passes for convergence.
+    hessian = xp.where(xp.isfinite(hessian), hessian, xp.zeros_like(hessian))
+    return hessian / 2 + hessian.T / 2

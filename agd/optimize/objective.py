@@ -8,8 +8,13 @@ from typing import Any
 
 from agd.arrays import Array
 from agd.optimize.bounds import Box
+from agd.optimize.differences import Differences
 from agd.optimize.result import Status, Stop
 from agd.optimize.space import Space
+
+# The whole Hessian is measured up to the first size, and up to the second once a run has cost as much.
+SMALL_HESSIAN = 30
+LARGE_HESSIAN = 1000
 
 
 @dataclass(slots=True)
@@ -53,8 +58,11 @@ class Budget:
 class Objective(ABC):
     """One run's view of f. Subclasses supply `evaluate` and `differentiate`."""
 
-    # Whether gradients come from finite differences.
-    approximate = False
+    # Set where gradients come from finite differences.
+    differences: Differences | None = None
+    # Whether the user wrote the derivatives, which may then be wrong.
+    hand_written = False
+    may_be_badly_scaled = True
 
     def __init__(self, space: Space, budget: Budget, bounds: Any) -> None:
         self.space = space
@@ -71,9 +79,22 @@ class Objective(ABC):
     def differentiate(self, point: Point) -> None:
         """Set `point.jac`."""
 
-    def refine(self) -> bool:
-        """Make later gradients more accurate, if that is possible."""
-        return False
+    def refine(self, point: Point) -> bool:
+        """Make gradients near `point` more accurate, if that is possible."""
+        value = point.value if point.residuals is None else point.residuals
+        return self.differences is not None and self.differences.tune(point.x, value)
+
+    def rounding(self, value: float) -> float:
+        return self.space.eps * abs(value)
+
+    def quick_step(self, point: Point) -> Array | None:
+        """A stand-in for Newton's step that needs no more evaluations, if there is one."""
+        return None
+
+    def affordable_hessian(self) -> int:
+        return min(
+            max(SMALL_HESSIAN, self.budget.njev), LARGE_HESSIAN if self.may_be_badly_scaled else SMALL_HESSIAN
+        )
 
     def gradient(self, x: Array) -> Array:
         """The scaled gradient at a point whose value is not needed."""
@@ -99,9 +120,27 @@ class Objective(ABC):
     @property
     def curvature_step(self) -> float:
         """The relative step for differences of gradients, which balances truncation against their error."""
-        return self.space.eps ** (1 / 4 if self.approximate else 1 / 2)
+        return self.space.eps ** (1 / 2 if self.differences is None else 1 / 4)
+
+    def gradient_difference(self, point: Point, v: Array) -> Array:
+        """The scaled Hessian times v, from gradients within the bounds."""
+        space, x = self.space, point.x
+        if self.differences is None:
+            steps = self.curvature_step * space.sizes(x)
+        else:
+            steps = self.differences.wider_steps(x)
+        reach = space.peak(v / steps)
+        if not 0 < reach < math.inf:
+            return v * 0.0
+        base = point.jac * self.scale
+        move = v / reach
+        if self.box is None:
+            return (self.gradient(x + move) - base) * reach
+        # The variables that have no room ahead are moved backwards, in a difference of their own.
+        xp, box = space.xp, self.box
+        ahead = xp.where(box.clip(x + move) == x + move, move, xp.zeros_like(move))
+        parts = [(sign, part) for sign, part in ((1, ahead), (-1, move - ahead)) if xp.any(part != 0)]
+        return sum((self.gradient(box.clip(x + sign * part)) - base) * (sign * reach) for sign, part in parts)
 
     def hessian_product(self, point: Point, v: Array) -> Array:
-        """The scaled Hessian times v, by a difference of gradients."""
-        h = self.curvature_step / self.space.peak(v / self.space.sizes(point.x))
-        return (self.gradient(self.feasible(point.x + h * v)) - point.jac * self.scale) / h
+        return self.gradient_difference(point, v)

@@ -55,6 +55,14 @@ class Result:
         return self.status in (Status.CONVERGED, Status.PRECISION_LIMIT)
 
 
+@dataclass(frozen=True, eq=False)
+class LeastSquaresResult(Result):
+    """A `Result` with the flat `residuals` at `x` and their `jacobian`, (residuals, variables)."""
+
+    residuals: Array = field(repr=False)
+    jacobian: Array = field(repr=False)
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a run. `result` holds the best point accepted so far."""
 

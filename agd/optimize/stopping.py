@@ -1,40 +1,119 @@
-"""The one convergence test, and the diagnosis of a run that can go no further."""
+"""The one convergence test, and the diagnosis of a run that can go no further.
+
+With d Newton's step at x, and p = −∇fᵀd / 2 the decrease that it predicts, a run has converged when
+
+    p ≤ tol² · (f(x0) − f(x)),   and for every variable   |dᵢ| ≤ tol · |xᵢ|   or   |xᵢ| + |dᵢ| ≤ tol^1.5 · sᵢ,
+
+where sᵢ is `Space.least_sizes`. Nothing here changes when f is multiplied or shifted. The test of x
+catches a steep start, where that of f passes too soon; the test of f catches a kink, and a variable
+whose size misleads.
+"""
 
 import math
 
+from agd.arrays import Array
+from agd.optimize import probes
 from agd.optimize.newton_step import NewtonStep, newton_step
 from agd.optimize.objective import Objective, Point
 from agd.optimize.result import Status, Stop
+
+CHECK_GRADIENT = "check the gradient against finite differences"
 
 
 class Judge:
     def __init__(self, objective: Objective, tol: float | None, first_value: float) -> None:
         self.objective = objective
-        self.eps = objective.space.eps
-        self.tol = math.sqrt(self.eps) if tol is None else float(tol)
+        self.space = objective.space
+        self.tol = math.sqrt(self.space.eps) if tol is None else float(tol)
         self.first_value = first_value
+        # A decrease of this many roundings can hide from a search: steepest descent, for one, gains
+        # only 1/κ of what is left in a step.
+        self.roundings = min(1000.0, self.space.eps**-0.3)
         self.next_look = math.inf
 
-    def is_due(self, point: Point, promise: float) -> bool:
-        enough = max(self.tol**2 * (self.first_value - point.value), self.eps * abs(point.value))
-        return self.tol > 0 and promise <= min(enough, self.next_look)
+    def is_due(self, point: Point, promise: float, direction: Array, alpha: float) -> bool:
+        """Whether a method's own step is small enough to be worth the cost of measuring Newton's."""
+        if not (self.tol and promise <= self.next_look):
+            return False
+        if promise <= self.objective.rounding(point.value):
+            return True
+        if promise > self._enough(point):
+            return False
+        reach = self._reach(point, alpha * direction)
+        if reach > self.tol:
+            self.next_look = promise * max((self.tol / reach) ** 2, 0.01)
+        return reach <= self.tol
 
-    def examine(self, point: Point, promise: float) -> NewtonStep:
-        newton = newton_step(self.objective, point)
-        if newton.reach <= self.tol and newton.promise <= self.tol**2 * (self.first_value - point.value):
-            raise Stop(
-                Status.CONVERGED,
-                f"Newton's step changes x by {newton.reach:.1e}, within tol = {self.tol:.1e}",
-            )
-        if newton.promise <= self.eps * abs(point.value):
-            raise Stop(Status.PRECISION_LIMIT, "the decrease still predicted is below f's rounding")
-        self.next_look = promise / 10
-        return newton
+    def postpone(self, promise: float) -> None:
+        self.next_look = min(self.next_look, promise / 10)
+
+    def measure(self, point: Point) -> NewtonStep:
+        self.check_divergence(point)
+        quick = self.objective.quick_step(point)
+        if quick is not None:
+            promise = abs(float(point.grad @ quick)) / 2 / self.objective.scale
+            newton = NewtonStep(quick, promise, None)
+            if self.space.peak(quick / self.space.sizes(point.x)) < 1e-2 and self.verdict(point, newton):
+                return newton
+        return newton_step(self.objective, point)
+
+    def verdict(self, point: Point, newton: NewtonStep) -> Stop | None:
+        if newton.promise <= self._enough(point) and (reach := self._reach(point, newton.step)) <= self.tol:
+            message = f"Newton's step would change x by a share of {reach:.1e}, within tol = {self.tol:.1e}"
+            return Stop(Status.CONVERGED, message)
+        rounding = self.objective.rounding(point.value)
+        return _at_precision_limit(newton, rounding) if newton.promise <= rounding else None
+
+    def margin(self, point: Point) -> float:
+        """A change of f that rounding does not explain."""
+        return self.roundings * self.objective.rounding(point.value)
+
+    def confirmed(self, point: Point, success: Stop, promise: float = 0.0) -> Stop:
+        """Success rests on the gradient, so one that the user wrote must agree with f."""
+        objective = self.objective
+        margin = self.margin(point) + 10 * promise
+        if objective.hand_written and probes.contradicts_gradient(objective, point, margin):
+            return Stop(Status.NO_DESCENT, f"the gradient vanishes where f still falls; {CHECK_GRADIENT}")
+        return success
 
     def stalled(self, point: Point, newton: NewtonStep) -> Stop:
-        if newton.promise <= 1000 * self.eps * abs(point.value) or newton.reach <= math.sqrt(self.eps):
-            return Stop(Status.PRECISION_LIMIT, "the decrease still predicted is below f's rounding")
+        """Why no search, along any direction, found a lower value."""
+        objective, space = self.objective, self.space
+        rounding = max(objective.rounding(point.value), probes.resolution(objective, point, newton.step))
+        if newton.promise <= self.roundings * rounding:
+            return self.confirmed(point, _at_precision_limit(newton, rounding), self.roundings * rounding)
+        sizes = space.sizes(point.x)
+        uphill = point.grad / space.peak(point.grad)
+        uphill = uphill * (space.eps**0.5 / space.peak(uphill / sizes))
+        if not math.isfinite(probes.rise(objective, point, -uphill)):
+            return Stop(Status.NON_FINITE, "f is not finite just downhill of x; give its domain as bounds")
+        if probes.falls_steadily(objective, point, uphill, rounding):
+            cause = f"f falls the other way; {CHECK_GRADIENT}"
+        else:
+            cause = f"f may have a kink or noise here, or variables of very different sizes; else {CHECK_GRADIENT}"
         return Stop(
             Status.NO_DESCENT,
-            "no step decreased f along -gradient; check the gradient against finite differences",
+            f"no step decreased f along -gradient, though {newton.promise:.1e} is predicted: {cause}",
         )
+
+    def check_divergence(self, point: Point) -> None:
+        size = self.space.peak(point.x)
+        if size * self.space.eps**2 > max(self.space.peak(self.space.start), 1.0):
+            message = f"f seems unbounded below: it fell to {point.value:.3g} as x grew to {size:.1e}"
+            raise Stop(Status.UNBOUNDED, message)
+
+    def _reach(self, point: Point, step: Array) -> float:
+        """The largest relative change, among the variables that have not arrived at 0."""
+        xp, x, step = self.space.xp, abs(point.x), abs(step)
+        at_zero = x + step <= self.tol**1.5 * self.space.least_sizes
+        return float(xp.max(xp.where(at_zero, xp.zeros_like(x), step / x)))
+
+    def _enough(self, point: Point) -> float:
+        return self.tol**2 * (self.first_value - point.value)
+
+
+def _at_precision_limit(newton: NewtonStep, rounding: float) -> Stop:
+    message = (
+        f"the decrease still predicted, {abs(newton.promise):.1e}, is lost in f's rounding of {rounding:.1e}"
+    )
+    return Stop(Status.PRECISION_LIMIT, message)

@@ -6,8 +6,10 @@ from typing import ClassVar, NamedTuple
 
 from agd.arrays import Array
 from agd.optimize.line import Search
+from agd.optimize.newton_step import NewtonStep
 from agd.optimize.objective import Objective, Point
 from agd.optimize.searches.interpolation import Interpolation
+from agd.optimize.space import Space
 
 
 class Proposal(NamedTuple):
@@ -37,6 +39,11 @@ class Direction(ABC):
     @abstractmethod
     def propose(self, point: Point) -> Proposal: ...
 
+    def adopt(self, point: Point, newton: NewtonStep) -> Proposal:
+        """Propose the measured Newton step, and keep what this method can use of the measurement."""
+        self.restart(point)
+        return Proposal(newton.step, float(point.grad @ newton.step))
+
     def steepest(self, point: Point, length: float) -> Proposal:
         return Proposal(point.grad * (-length / self.grad_norm), -length * self.grad_norm)
 
@@ -44,6 +51,12 @@ class Direction(ABC):
         """A step for when no curvature is known: 1, unless x is far smaller or larger."""
         size = self.space.norm(point.x) or 1.0
         return min(max(1.0, 1e-3 * size), self.space.norm(self.space.sizes(point.x)))
+
+
+def worthwhile_scaling(space: Space, newton: NewtonStep) -> Array | None:
+    """The measured units for the variables, if they differ enough to matter."""
+    least, most = space.read(space.xp.min(newton.scaling), space.xp.max(newton.scaling))
+    return newton.scaling / math.sqrt(least) / math.sqrt(most) if 10 * least < most < math.inf else None
 
 
 class Method(ABC):
@@ -56,3 +69,11 @@ class Method(ABC):
     @abstractmethod
     def start(self, objective: Objective) -> Direction:
         """Raises ValueError if the method cannot serve this objective."""
+
+
+def refuse_large(name: str, n: int, largest: int) -> None:
+    if n > largest:
+        raise ValueError(
+            f"method {name!r} keeps an n×n matrix and takes at most {largest:,} variables, "
+            f"got {n:,}; use 'lbfgs'"
+        )

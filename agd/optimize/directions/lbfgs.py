@@ -13,8 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from agd.arrays import Array
 from agd.optimize.checks import check_count
-from agd.optimize.directions.base import Direction, Method, Proposal
+from agd.optimize.directions.base import Direction, Method, Proposal, worthwhile_scaling
+from agd.optimize.newton_step import NewtonStep
 from agd.optimize.objective import Objective, Point
 
 
@@ -40,6 +42,7 @@ class _CompactForm(Direction):
     def __init__(self, objective: Objective, memory: int) -> None:
         super().__init__(objective)
         self.memory = memory
+        self.scaling: Array = None
 
     def restart(self, point: Point) -> None:
         super().restart(point)
@@ -55,14 +58,14 @@ class _CompactForm(Direction):
         self.length = self.first_length(point)
 
     def learn(self, old: Point, new: Point, alpha: float) -> None:
-        m, slot, rows, g = self.memory, self.slot, self.rows, new.grad
-        s, y = new.x - old.x, g - old.grad
+        m, slot, rows = self.memory, self.slot, self.rows
+        s, y, g = self._pair(old, new)
         rows[slot, :] = s
         rows[m + slot, :] = y
         rows[2 * m, :] = g
         both = self.space.read_small(self.space.xp.concat((rows @ g, rows @ y)))
         self.products, with_y = both[: 2 * m + 1], both[2 * m + 1 :]
-        self.grad_norm = math.sqrt(self.products[-1])
+        self.grad_norm = math.sqrt(self.products[-1] if self.scaling is None else float(new.grad @ new.grad))
         sy, yy = float(with_y[slot]), float(with_y[m + slot])
         r_inverse = self.r_inverse
         # The slot held the oldest pair, whose column of R⁻¹ has only its diagonal entry.
@@ -86,6 +89,22 @@ class _CompactForm(Direction):
         weights[m:-1] = gamma * p
         weights[-1] = -gamma
         direction = self.space.array(weights) @ self.rows
+        if self.scaling is not None:
+            direction = direction * self.scaling
         if point.free is not None:
             direction = direction * point.free
         return Proposal(direction, float(weights.dot(products)))
+
+    def adopt(self, point: Point, newton: NewtonStep) -> Proposal:
+        if self.objective.may_be_badly_scaled:
+            self.scaling = worthwhile_scaling(self.space, newton)
+        return super().adopt(point, newton)
+
+    def _pair(self, old: Point, new: Point) -> tuple[Array, Array, Array]:
+        s, g = new.x - old.x, new.grad
+        if new.free is None:
+            y = g - old.grad
+        else:
+            y = self.space.xp.where(new.free > 0, g - old.jac * self.objective.scale, g)
+            s = s * new.free
+        return (s, y, g) if self.scaling is None else (s / self.scaling, y * self.scaling, g * self.scaling)

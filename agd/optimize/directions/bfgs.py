@@ -1,0 +1,109 @@
+"""Self-scaled BFGS (Oren and Luenberger 1974, with Al-Baali's factor 1998).
+
+With u = H y and v = s/sᵀy − u/yᵀu, the inverse Hessian becomes
+
+    (H − u uᵀ/yᵀu + yᵀu · v vᵀ) / τ + s sᵀ/sᵀy,    τ = min(1, sᵀy / sᵀH⁻¹s).
+
+H is held as factor · (matrix + Σ leftᵀ right). Updates wait as rows of `left` and `right` and are added
+to the matrix several at a time, so that an iteration reads the matrix once and seldom writes it.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from agd.arrays import Array
+from agd.optimize.directions.base import Direction, Method, Proposal, refuse_large
+from agd.optimize.newton_step import NewtonStep
+from agd.optimize.objective import Objective, Point
+
+LARGEST = 10_000
+PENDING_UPDATES = 16
+BLOCK_ENTRIES = 2**18
+
+
+@dataclass(frozen=True)
+class BFGS(Method):
+    name = "bfgs"
+
+    def start(self, objective: Objective) -> Direction:
+        refuse_large(self.name, objective.space.n, LARGEST)
+        return _SelfScaled(objective)
+
+
+class _SelfScaled(Direction):
+    def restart(self, point: Point) -> None:
+        super().restart(point)
+        self.matrix: Array = None
+        self.factor = 1.0
+        self.left = self.space.full((2 * PENDING_UPDATES, self.space.n), 0.0)
+        self.right = self.space.full((2 * PENDING_UPDATES, self.space.n), 0.0)
+        self.pending = 0
+        self.length = self.first_length(point)
+        self.proposal: Proposal | None = None
+
+    def adopt(self, point: Point, newton: NewtonStep) -> Proposal:
+        proposal = super().adopt(point, newton)
+        if newton.inverse is not None:
+            self.matrix, self.proposal = newton.inverse, proposal
+        return proposal
+
+    def propose(self, point: Point) -> Proposal:
+        return self.proposal or self.steepest(point, self.length)
+
+    def learn(self, old: Point, new: Point, alpha: float) -> None:
+        s, y, g = new.x - old.x, new.grad - old.grad, new.grad
+        if self.proposal is None:
+            hg, u = g, y
+        else:
+            hg = self._times(g)
+            u = hg + self.proposal.direction
+        vectors = self.space.xp.stack((s, u, hg, g, y))
+        products = self.space.read_small(vectors @ vectors[3:, :].T).tolist()
+        (sg, sy), (ug, uy), (ghg, _), (gg, _), _ = products
+        self.grad_norm = math.sqrt(gg)
+        if not (0 < sy < math.inf and 0 < uy < math.inf):
+            self.length *= alpha
+            self.proposal = self.proposal and Proposal(-hg, -ghg)
+            return
+        if self.proposal is None:
+            self.matrix = self.space.identity(self.space.n)
+            stretch = sy / uy
+        else:
+            stretch = max(1.0, alpha * alpha * -self.proposal.slope / sy)
+        self.factor *= stretch
+        # The update is ss·s sᵀ + su·(s uᵀ + u sᵀ).
+        ss, su = (1 + stretch * uy / sy) / sy, -stretch / sy
+        along_s, along_u = -(ss * sg + su * ug), -su * sg
+        weights = [
+            [ss / self.factor, su / self.factor, 0],
+            [su / self.factor, 0, 0],
+            [along_s, along_u, -stretch],
+        ]
+        combined = self.space.array(np.array(weights)) @ vectors[:3, :]
+        self.proposal = Proposal(combined[2, :], along_s * sg + along_u * ug - stretch * ghg)
+        self._add(vectors[:2, :], combined[:2, :])
+
+    def _times(self, g: Array) -> Array:
+        product = self.matrix @ g
+        if self.pending:
+            product += (self.left[: self.pending, :] @ g) @ self.right[: self.pending, :]
+        product *= self.factor
+        return product
+
+    def _add(self, left: Array, right: Array) -> None:
+        self.left[self.pending : self.pending + 2, :] = left
+        self.right[self.pending : self.pending + 2, :] = right
+        self.pending += 2
+        if self.pending < 2 * PENDING_UPDATES:
+            return
+        n = self.space.n
+        rows = max(1, BLOCK_ENTRIES // n)
+        for first in range(0, n, rows):
+            block = slice(first, min(first + rows, n))
+            self.matrix[block, :] += self.left[:, block].T @ self.right
+        self.pending = 0
+        if not 1e-4 < self.factor < 1e4:
+            self.matrix *= self.factor
+            self.factor = 1.0
