@@ -104,7 +104,7 @@ def scikit_learn(work: Workload, X: np.ndarray, y: np.ndarray, chunk: int) -> Co
     from sklearn.neural_network import MLPClassifier, MLPRegressor
 
     squared, depth = work.loss == "squared", len(work.widths) - 1
-    model = (MLPRegressor if squared else MLPClassifier)(work.widths[1:-1], alpha=0, max_iter=1)
+    model = (MLPRegressor if squared else MLPClassifier)(hidden_layer_sizes=work.widths[1:-1], alpha=0, max_iter=1)
     with warnings.catch_warnings(action="ignore"):
         model.set_params(activation=work.activation).fit(X[:200], y[:200].ravel())
     targets = y if squared else np.eye(work.widths[-1], dtype=X.dtype)[y]

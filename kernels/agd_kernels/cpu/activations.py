@@ -18,36 +18,39 @@ TANH_SATURATES = 20.0
 
 
 def _coefficients(bits: int) -> list[float]:
-    """Of (eʳ − 1 − r) / r² on |r| ≤ ln(2)/2, highest first, to a third of a rounding error."""
-    taylor = Polynomial([1 / math.factorial(k + 2) for k in range(20)])
-    series = taylor.convert(kind=Chebyshev, domain=[-math.log(2) / 2, math.log(2) / 2])
-    return list(series.truncate(5 if bits == 32 else 10).convert(kind=Polynomial).coef[::-1])
+    """Of (r coth r − 1) / r² in powers of r², highest first, for |r| ≤ ln(2)/4."""
+    taylor = Polynomial([1 / 3, -1 / 45, 2 / 945, -1 / 4725, 2 / 93555, -1382 / 638512875, 4 / 18243225])
+    series = taylor.convert(kind=Chebyshev, domain=[0, (math.log(2) / 4) ** 2])
+    return list(series.truncate(2 if bits == 32 else 5).convert(kind=Polynomial).coef[::-1])
 
 
-def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
-    """Return 2ᵏ and p, with eˣ = 2ᵏ (1 + p). eˣ must be a normal number."""
+def _reduce(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return h, r and q, with e²ˣ = 2h (q + r) / (q − r). e²ˣ / 2 must be a normal number.
+
+    2h is a power of two, r is what is left of x, and q = r coth r. That series is much shorter than
+    the exponential's, and the activations have to divide in any case.
+    """
     code, limits = x.code, np.finfo(f"float{x.code.bits}")
-    # Adding this rounds to a whole number, and leaves k's biased exponent in the lowest bits.
-    rounder = 1.5 * 2.0**limits.nmant + (limits.maxexp - 1)
-    rounded = x.times_plus(1 / math.log(2), rounder)
+    # Adding this rounds to a whole number, and leaves h's exponent in the lowest bits.
+    rounder = 1.5 * 2.0**limits.nmant + (limits.maxexp - 2)
+    rounded = x.times_plus(2 / math.log(2), rounder)
     k = rounded - rounder
-    r = k.times_plus(-LN2_LOW, k.times_plus(-LN2_HIGH, x))
+    r = k.times_plus(-LN2_LOW / 2, k.times_plus(-LN2_HIGH / 2, x))
     first, *rest = _coefficients(code.bits)
-    series = code.constant(first)
-    for coefficient in rest:
-        series = series.times_plus(r, coefficient)
+    q, square = code.constant(first), r * r
+    for coefficient in [*rest, 1]:
+        q = q.times_plus(square, coefficient)
     integers, builder = ir.VectorType(ir.IntType(code.bits), code.lanes), code.builder
     shift = integers([limits.nmant] * code.lanes)
-    power = rounded.map(
-        lambda v: builder.bitcast(builder.shl(builder.bitcast(v, integers), shift), code.vector)
-    )
-    return power, series.times_plus(r * r, r)
+    h = rounded.map(lambda v: builder.bitcast(builder.shl(builder.bitcast(v, integers), shift), code.vector))
+    return h, r, q
 
 
-def exp_of_negative(x: Lanes, smallest: float) -> Lanes:
-    """eˣ for x ≤ 0, or 0 where that is below `smallest`."""
-    power, p = _split_exp(x)
-    return where(x < math.log(smallest), 0, power.times_plus(p, power))
+def exp_of_negative(x: Lanes, smallest: float) -> tuple[Lanes, Lanes]:
+    """eˣ for x ≤ 0 as a numerator and a denominator. It is 0 where it would be below `smallest`."""
+    lowest = math.log(smallest)
+    h, r, q = _reduce(where(x < lowest, lowest, x) * 0.5)
+    return where(x < lowest, 0, (h + h) * (q + r)), q - r
 
 
 def identity(z: Lanes) -> tuple[Lanes, Lanes]:
@@ -61,16 +64,17 @@ def relu(z: Lanes) -> tuple[Lanes, Lanes]:
 def tanh(z: Lanes) -> tuple[Lanes, Lanes]:
     z = where(z > TANH_SATURATES, TANH_SATURATES, z)
     z = where(z < -TANH_SATURATES, -TANH_SATURATES, z)
-    power, p = _split_exp(z + z)
-    expm1 = power.times_plus(p, power - 1)
-    value = expm1 / (expm1 + 2)
+    h, r, q = _reduce(z)
+    # (e²ᶻ − 1) / (e²ᶻ + 1), arranged so that nothing cancels near 0 and the ends are exactly ±1.
+    both = q + r
+    value = (h - 0.5).times_plus(both, r) / (h + 0.5).times_plus(both, -r)
     return value, value.times_plus(-value, 1)
 
 
 def logistic(z: Lanes) -> tuple[Lanes, Lanes]:
-    small = exp_of_negative(-abs(z), float(np.finfo(f"float{z.code.bits}").tiny))
-    upper = z.code.constant(1) / (small + 1)
-    lower = small * upper
+    top, bottom = exp_of_negative(-abs(z), 4 * float(np.finfo(f"float{z.code.bits}").tiny))
+    lower = top / (top + bottom)
+    upper = -lower + 1
     return where(z < 0, lower, upper), lower * upper
 
 

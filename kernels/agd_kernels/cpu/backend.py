@@ -2,12 +2,12 @@
 
 import threading
 from functools import cached_property
-from typing import Any
+from itertools import chain, repeat
 
 import numpy as np
 
 from agd_kernels.cpu import threads
-from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PRODUCT, VALUE, VJP
+from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, MATRIX_STRIPE, PRODUCT, VALUE, VJP
 from agd_kernels.cpu.planning import CACHE_LINE, plan
 from agd_kernels.cpu.worker import worker
 from agd_kernels.interface import LOSSES, Array, Layers, Problem
@@ -45,18 +45,12 @@ class _Jobs:
         dtype = np.dtype(problem.dtype)
         self.problem, self.plan, self.work = problem, plan(problem.layers, dtype), worker(dtype).address
         sources = _source(problem.X), _source(problem.y), _source(problem.weights)
-        loss = LOSSES.index(problem.loss), problem.y is not None and problem.has_labels, problem.scale
-        launches = self.plan.launches(problem.X.shape[0], mode)
-        self.records = np.array(
-            [
-                (self.plan.layout, split, *sources, mode, first, *loss, 0 if first else problem.penalty)
-                for first, split in launches
-            ],
-            JOB,
-        )
+        details = *sources, mode, LOSSES.index(problem.loss), problem.has_labels, problem.scale
+        splits, penalties = self.plan.splits(problem.X.shape[0], mode), chain([problem.penalty], repeat(0.0))
+        self.records = np.array([(self.plan.layout, s, *details, next(penalties)) for s in splits], JOB)
         start = self.records.ctypes.data
         self.addresses = range(start, start + self.records.nbytes, JOB.itemsize)
-        self.workspace = max(s[5] + min(s[1], threads.MOST_THREADS) * s[6] for _, s in launches)
+        self.workspace = max(s.tiles + min(s.blocks, threads.MOST_THREADS) * s.tile_step for s in splits)
 
     def run(self, theta: Array, out: Array, v: Array | None = None) -> float:
         """Add the result to `out`, and return f."""
@@ -91,14 +85,15 @@ class CpuEvaluator:
     def gauss_newton_matrix(self, theta: Array) -> Array:
         matrix = np.zeros((theta.size, theta.size), theta.dtype)
         _Jobs(self.problem, MATRIX).run(theta, matrix)
-        for top in range(0, theta.size, 48):
-            matrix[:top, top : top + 48] = matrix[top : top + 48, :top].T
+        # The kernels fill the lower triangle, as far as the end of each stripe.
+        for top in range(0, theta.size, MATRIX_STRIPE):
+            matrix[:top, top : top + MATRIX_STRIPE] = matrix[top : top + MATRIX_STRIPE, :top].T
         matrix.flat[:: theta.size + 1] += self.problem.penalty
         return matrix
 
 
-def _without_loss(layers: Layers, theta: Array, X: Array, dZ: Any) -> Problem:
-    return Problem(layers, theta.dtype, X, dZ, None, LOSSES[0], scale=1.0, penalty=0.0)
+def _without_loss(layers: Layers, theta: Array, X: Array, outputs: Array) -> Problem:
+    return Problem(layers, theta.dtype, X, outputs, None, LOSSES[0], scale=1.0, penalty=0.0)
 
 
 class CpuBackend:

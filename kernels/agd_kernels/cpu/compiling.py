@@ -55,6 +55,6 @@ def compile_once(decorator: Any, signature: Any, function: Any, variant: str, **
         cached, kept = False, "no folder is writable to keep them in; set NUMBA_CACHE_DIR"
     else:
         cached, kept = True, "later runs reuse them"
-    notice = _Notice(f"agd: compiling the {variant} CPU kernels, which takes some seconds; {kept}")
+    notice = _Notice(f"agd: compiling CPU kernels ({variant}), which takes some seconds; {kept}")
     with event.install_listener("numba:compile", notice):
         return decorator(signature, cache=cached, **OPTIONS, **options)(function)

@@ -51,6 +51,12 @@ class Code:
         evens = [n + j - run if j & run else j for j in range(n)]
         return self.shuffle(a, b, evens), self.shuffle(a, b, [j + run for j in evens])
 
+    def interleave(self, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Alternate a's and b's lanes within each 128 bits, which every vector unit does in one step."""
+        half = 64 // self.bits
+        lows = [j + side for j in range(self.lanes) if not j & half for side in (0, self.lanes)]
+        return self.shuffle(a, b, lows), self.shuffle(a, b, [j + half for j in lows])
+
     def load(self, address: ir.Value, kind: ir.Type) -> ir.Value:
         return self.builder.load(self.builder.bitcast(address, kind.as_pointer()), align=1)
 
@@ -62,6 +68,14 @@ class Code:
         bounds = (self.index(bound).value for bound in (start, stop, step))
         with cgutils.for_range_slice(self.builder, *bounds) as (position, _):
             yield Index(self, position)
+            last_block = self.builder.block
+        # The bodies are long already. LLVM wants a loop's metadata to name itself first.
+        module = self.builder.module
+        node = ir.MDValue(
+            module, [module.add_metadata(["llvm.loop.unroll.disable"])], str(len(module.metadata))
+        )
+        node.operands = (node, *node.operands)
+        last_block.terminator.set_metadata("llvm.loop", node)
 
     def cover(self, count: Index, sizes: Sequence[int]) -> Iterator[tuple[Index, int]]:
         """Loop over `count` items in groups of each size in turn, giving (start, size)."""
@@ -214,26 +228,35 @@ class Units:
             self.code.store(self.at(unit, v), vector)
 
 
+def _define(body: Callable[..., None], function: ir.Function, kinds: list[type], bits: int) -> None:
+    # numba optimises a function again in each of its callers, so copies of a long one cost seconds.
+    function.attributes.add("noinline")
+    function.linkage = "linkonce_odr"
+    code = Code(ir.IRBuilder(function.append_basic_block()), bits)
+    pairs = zip(kinds, function.args, strict=True)
+    body(code, *(code.splat(value) if kind is Lanes else kind(code, value) for kind, value in pairs))
+    code.builder.ret_void()
+
+
 def emitted(body: Callable[..., None]) -> Any:
     """Make `body(code, ...)` callable from numba. Its annotations say how it sees each argument."""
     kinds = [p.annotation for p in inspect.signature(body, eval_str=True).parameters.values()][1:]
 
-    def write(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
+    def call(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
         given = signature.args[0]
-        real = next(kind.dtype for kind in given if isinstance(kind, PointerType))
-        code, arguments = Code(builder, real.bitwidth), []
-        for kind, source, value in zip(kinds, given, cgutils.unpack_tuple(builder, packed[0]), strict=True):
-            if kind is Lanes:
-                arguments.append(code.splat(context.cast(builder, value, source, real)))
-            elif kind is Index:
-                arguments.append(Index(code, context.cast(builder, value, source, types.int64)))
-            else:
-                arguments.append(kind(code, value))
-        body(code, *arguments)
+        reals = next(kind for kind in given if isinstance(kind, PointerType))
+        wanted = [reals.dtype if k is Lanes else types.int64 if k is Index else reals for k in kinds]
+        values = zip(cgutils.unpack_tuple(builder, packed[0]), given, wanted, strict=True)
+        arguments = [context.cast(builder, *conversion) for conversion in values]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"agd.{body.__name__}.{reals.dtype}")
+        if function.is_declaration:
+            _define(body, function, kinds, reals.dtype.bitwidth)
+        builder.call(function, arguments)
         return context.get_dummy_value()
 
     def typed(typing_context: Any, *arguments: Any) -> Any:
-        return types.void(types.StarArgTuple.from_types(arguments)), write
+        return types.void(types.StarArgTuple.from_types(arguments)), call
 
     typed.__name__ = body.__name__
     return intrinsic(typed)

@@ -1,5 +1,7 @@
 """The records through which Python tells the kernels what to do. Addresses are plain integers."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 FORWARD, VALUE, GRADIENT, VJP, PRODUCT, MATRIX = range(6)
@@ -40,35 +42,40 @@ LAYOUT = np.dtype(
     )
 )
 
-# How a run of rows is shared out. Each block of rows has its own partial result, and each slice
-# of the result adds those in order, so no sum depends on which thread took what.
-SPLIT = np.dtype(
-    _integers(
-        "rows",
-        "blocks",
-        "slices",
-        # Where these start in the workspace, in bytes:
-        "partials",
-        "partial_step",
-        "tiles",
-        "tile_step",
-    )
-)
+
+class Split(NamedTuple):
+    """How a run of rows is shared out.
+
+    Each block of rows has its own partial result, and each slice of the result adds those in order,
+    so no sum depends on which thread took what.
+    """
+
+    first_row: int
+    rows: int
+    blocks: int
+    slices: int
+    # In bytes of the workspace, where the partial results follow the header:
+    partial_step: int
+    tiles: int
+    tile_step: int
+
 
 JOB = np.dtype(
     [
         ("layout", LAYOUT),
-        ("split", SPLIT),
+        ("split", _integers(*Split._fields)),
         ("X", SOURCE),
         ("y", SOURCE),
         ("weights", SOURCE),
-        *_integers("mode", "first_row", "loss", "has_labels"),
+        *_integers("mode", "loss", "has_labels"),
         ("scale", np.float64),
         ("penalty", np.float64),
     ]
 )
 
 MAX_BLOCKS = 64
+# Rows of the Gauss-Newton matrix that a thread takes at a time: a multiple of every register tile.
+MATRIX_STRIPE = 48
 
 # The start of the workspace, in 8-byte words: the addresses of this call's vectors, a counter for
 # handing out work on its own cache line, and each block's and slice's share of f.

@@ -32,7 +32,8 @@ def evaluate(code: Code, loss: Index, z: Units, targets: Units, count: Index, pa
         for o in code.loop(count):
             shifted = z[o] - largest.get()
             total.add_product(-shifted, targets[o])
-            z[o] = power = exp_of_negative(shifted, negligible)
+            top, bottom = exp_of_negative(shifted, negligible)
+            z[o] = power = top / bottom
             powers.set(powers.get() + power)
         parts[1] = powers.get()
         for o in code.loop(count):

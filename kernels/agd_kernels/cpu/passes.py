@@ -11,7 +11,6 @@ from agd_kernels.cpu.pointers import panel_rows, record
 from agd_kernels.cpu.products import combine, correlate, outer_product
 from agd_kernels.cpu.staging import fill, load_one_hot, load_panel
 
-
 LAYER_BYTES = LAYER.itemsize
 
 

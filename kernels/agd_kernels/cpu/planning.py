@@ -1,25 +1,25 @@
 """How a network lies in memory and how its rows are shared out. Both depend on shapes alone."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import pairwise
 
 import numpy as np
 
-from agd_kernels.cpu.job import FORWARD, HEADER_BYTES, LAYER, MATRIX, MAX_BLOCKS, VALUE
-from agd_kernels.cpu.target import PANEL_VECTORS, UNIT_BYTES
+from agd_kernels.cpu.job import FORWARD, HEADER_BYTES, LAYER, MATRIX, MATRIX_STRIPE, MAX_BLOCKS, VALUE, Split
+from agd_kernels.cpu.target import UNIT_BYTES
 from agd_kernels.interface import ACTIVATIONS, Layers
 
 CACHE_LINE = 64
-TILE_PANELS = 8
+# Fewer panels spend more on summing lanes, and more overflow L2. From 8 to 16 measured alike.
+TILE_PANELS = 12
+# The most memory that partial results may take.
 PARTIALS_BYTES = 32 * 2**20
-LAUNCH_WORK = 2**29
-BLOCK_WORK = 2**12
+# In weights × panels. A launch is well under a second's work, so that Python soon sees Ctrl-C, and
+# a block is some microseconds' work, or handing it to another thread would cost more than it saves.
+LAUNCH_WORK = 2**27
+BLOCK_WORK = 2**11
+# Partial results are added on one thread unless there are more bytes of them than this.
 SLICE_BYTES = 2**17
-
-
-class Launch(NamedTuple):
-    first_row: int
-    split: tuple[int, ...]  # a SPLIT record
 
 
 def _whole_lines(size: int) -> int:
@@ -55,46 +55,29 @@ class Plan:
         self._units += units
         return (self._units - units) * self.panel_rows
 
-    def launches(self, rows: int, mode: int) -> list[Launch]:
+    def splits(self, rows: int, mode: int) -> list[Split]:
+        """One for each launch."""
+        most = LAUNCH_WORK // self.size
         if mode == MATRIX:
-            most = min(
-                PARTIALS_BYTES // (self.size * self.outputs * UNIT_BYTES),
-                LAUNCH_WORK // (self.size**2 * self.outputs),
-            )
-        else:
-            most = LAUNCH_WORK // (self.size * PANEL_VECTORS)
+            most = min(4 * most // self.size, PARTIALS_BYTES // (self.size * UNIT_BYTES)) // self.outputs
         panels = -(-rows // self.panel_rows)
         count = -(-panels // max(most, 2))
         edges = [min(rows, k * panels // count * self.panel_rows) for k in range(count + 1)]
-        return [Launch(start, self._split(stop - start, mode)) for start, stop in zip(edges, edges[1:])]
+        return [self._split(start, stop - start, mode) for start, stop in pairwise(edges)]
 
-    def _split(self, rows: int, mode: int) -> tuple[int, ...]:
+    def _split(self, first_row: int, rows: int, mode: int) -> Split:
         panels, step = -(-rows // self.panel_rows), _whole_lines(self.size * self.itemsize)
-        wanted = max(min(panels, 2), min(panels // 5, 8), min(panels // 48, MAX_BLOCKS))
-        blocks = _power_of_two_within(
-            min(wanted, panels * self.size // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
-        )
-        slices = min(MAX_BLOCKS, -(-blocks * step // SLICE_BYTES))
-        partials = blocks * step
+        # Each block costs a pass over the weights, so the more blocks, the more rows each must have.
+        wanted = max(min(panels, 2), min(panels // 5, 8), min(panels // 32, MAX_BLOCKS))
+        allowed = min(panels * self.size // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
+        blocks = _power_of_two_within(min(wanted, allowed))
+        slices = 0 if mode == FORWARD else -(-blocks * step // SLICE_BYTES)
+        partials = 0 if mode in (FORWARD, VALUE) else blocks * step
         if mode == MATRIX:
-            slices, step, partials = (
-                min(MAX_BLOCKS, -(-self.size // 48)),
-                0,
-                panels * self.outputs * self.size * UNIT_BYTES,
-            )
-        elif mode == FORWARD:
-            slices = partials = 0
-        elif mode == VALUE:
-            partials = 0
-        return (
-            rows,
-            blocks,
-            slices,
-            HEADER_BYTES,
-            step,
-            HEADER_BYTES + _whole_lines(partials),
-            TILE_PANELS * self.panel_bytes,
-        )
+            slices, step = -(-self.size // MATRIX_STRIPE), 0
+            partials = _whole_lines(panels * self.outputs * self.size * UNIT_BYTES)
+        tiles, tile_step = HEADER_BYTES + partials, TILE_PANELS * self.panel_bytes
+        return Split(first_row, rows, blocks, min(slices, MAX_BLOCKS), step, tiles, tile_step)
 
 
 plan = lru_cache(maxsize=256)(Plan)

@@ -16,7 +16,7 @@ class PointerType(types.CPointer):
 
     def __init__(self, dtype: Any) -> None:
         super().__init__(dtype)
-        self.name = f"agd.{self.name}"
+        self.name = f"agd.{dtype}*"
 
 
 register_model(PointerType)(models.PointerModel)

@@ -16,10 +16,12 @@ COMBINED_UNITS = (8, 4, 2, 1) if REGISTERS == 32 else (4, 2, 1)
 CORRELATED_INPUTS = (6, 3, 1) if REGISTERS == 32 else (3, 1)
 CORRELATED_OUTPUTS = (4, 2, 1)
 
-# One operand's block stays in a 32 KB L1 while the other streams past it from L2.
-BLOCK_TERMS = 15360 // UNIT_BYTES
+# `combine` keeps 12 kB of terms in L1 while a block of weights, which stays in L2, streams past.
+BLOCK_TERMS = 12288 // UNIT_BYTES
 BLOCK_OUTPUTS = 256
-STRIPE_INPUTS = 96
+# `correlate` keeps a few inputs in L1 and walks along the rows of the result. Taller stripes, which
+# walk down its columns, measured 3% slower on 784-256-10.
+STRIPE_INPUTS = 12
 STRIPE_OUTPUTS = 16
 
 
@@ -69,7 +71,10 @@ def combine(
     panels: int,
     stride: int,
 ) -> None:
-    """out[o] = Σₖ weights[k·term_step + o·out_step] terms[k], plus out[o] if `add`, times slopes[o] if `scale`."""
+    """out[o] = Σₖ weights[k·term_step + o·out_step] terms[k].
+
+    The old out[o] is one more term if `add`, and the sum is multiplied by slopes[o] if `scale`.
+    """
     unit = panel_rows(out)
     blocks = (depth + BLOCK_TERMS - 1) // BLOCK_TERMS
     for o in range(0, count, BLOCK_OUTPUTS):
@@ -95,7 +100,8 @@ def _add_lane_sums(code: Code, out: Scalars, vectors: list[ir.Value]) -> None:
     builder, count, run = code.builder, len(vectors), 1
     while len(vectors) > 1:
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors, run = [builder.fadd(*code.exchange(a, b, run)) for a, b in pairs], 2 * run
+        mixed = [code.interleave(a, b) if run == 1 else code.exchange(a, b, run) for a, b in pairs]
+        vectors, run = [builder.fadd(*pair) for pair in mixed], 2 * run
     (sums,) = vectors
     while (width := sums.type.count) > count:
         halves = (code.shuffle(sums, sums, range(start, start + width // 2)) for start in (0, width // 2))

@@ -12,8 +12,10 @@ from agd_kernels.cpu.job import (
     DIRECTION,
     FORWARD,
     GRADIENT,
+    HEADER_BYTES,
     JOB,
     MATRIX,
+    MATRIX_STRIPE,
     NEXT_TASK,
     OUT,
     PRODUCT,
@@ -27,8 +29,6 @@ from agd_kernels.cpu.pointers import panel_rows, pointer, record, take_ticket
 from agd_kernels.cpu.products import correlate
 from agd_kernels.cpu.staging import fill, load_panel, store_panel
 
-# A multiple of every register tile, so that the matrix is cut at their edges.
-MATRIX_STRIPE = 48
 # Partial gradients are added this many numbers at a time, which stay in L1.
 SUM_RUN = 1024
 
@@ -43,13 +43,13 @@ def _run_tile(
     inputs, last = layer_at(layout, 0).inputs, layer_at(layout, layout.depth - 1)
     for p in range(panels):
         panel, row = tile + p * stride, (start + p) * unit
-        load_panel(panel, inputs, job.X, job.first_row + row, min(unit, job.split.rows - row))
+        load_panel(panel, inputs, job.X, job.split.first_row + row, min(unit, job.split.rows - row))
         fill(panel + inputs * unit, 1, 1.0)
     forward(tile, panels, layout, theta)
     total = 0.0
     for p in range(panels):
         panel, row = tile + p * stride, (start + p) * unit
-        first, rows = job.first_row + row, min(unit, job.split.rows - row)
+        first, rows = job.split.first_row + row, min(unit, job.split.rows - row)
         if mode == FORWARD:
             store_panel(out + first * last.outputs, panel + last.z, last.outputs, rows)
         else:
@@ -76,7 +76,7 @@ def _run_tile(
     return total
 
 
-@kernel
+@kernel(inline="always")
 def _run_block(job: Any, block: int, tile: Any, theta: Any, v: Any, out: Any, partial: Any) -> float:
     if job.mode in (GRADIENT, VJP, PRODUCT):
         for j in range(job.layout.size):
@@ -149,7 +149,7 @@ def worker(dtype: np.dtype) -> Any:
         )
         split, shares = job.split, pointer(workspace, np.float64) + SHARES
         partials, tile = (
-            workspace + split.partials,
+            workspace + HEADER_BYTES,
             pointer(workspace + split.tiles + thread * split.tile_step, real),
         )
         tasks = split.slices if phase else split.blocks
