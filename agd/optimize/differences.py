@@ -40,7 +40,9 @@ class Differences:
 
     def wider_steps(self, x: Array) -> Array:
         """Steps for differences of these derivatives."""
-        return self.relative_steps * self.space.sizes(x) * self.space.eps ** (-1 / 12)
+        space = self.space
+        unfloored = space.xp.minimum(self.relative_steps, space.array(space.eps ** (1 / 3))) * space.sizes(x)
+        return space.xp.maximum(self.steps(x), unfloored) * space.eps ** (-1 / 12)
 
     def derivatives(self, x: Array, value: Any) -> list[Any]:
         steps = self.steps(x)
@@ -61,12 +63,13 @@ class Differences:
         """Of a ladder of steps, the one that agrees best with the next: there truncation meets noise."""
         eps = self.space.eps
         rounding = eps * self.norm(value)
+        shortest = 10 * eps * max(abs(float(x[index])), eps * size)
         best, least = eps ** (1 / 3) * size, math.inf
         h = min(GROWTH**2 * eps ** (1 / 3), 0.1) * max(size, float(self.space.least_sizes[index]))
         longer, _ = self._parabola(x, value, index, h)
-        while (h := h / GROWTH) > 10 * eps * size:
+        while (h := h / GROWTH) > shortest:
             shorter, change = self._parabola(x, value, index, h)
-            error = self.norm(shorter - longer) / GROWTH + rounding / h
+            error = self.norm(shorter - longer) / GROWTH + (rounding + eps * change) / h
             if change <= 10 * rounding or (error > 100 * least and h < eps**0.5 * size):
                 break
             if error < least:
@@ -76,11 +79,15 @@ class Differences:
 
     def _derivative(self, x: Array, value: Any, index: int, h: float) -> Any:
         """Lengthen the step until the change stands clear of the value's rounding."""
-        visible = self.space.eps**0.75 * self.norm(value)
+        eps, size = self.space.eps, abs(float(x[index]))
+        visible = (eps**0.75 if self.tuned_at is None else 10 * eps) * self.norm(value)
         derivative, change = self._parabola(x, value, index, h)
         if not math.isfinite(change):
+            # The edge of a domain is most often at 0.
+            if 0 < 10 * size * eps ** (1 / 3) < h and size < 2 * h:
+                return self._derivative(x, value, index, size * eps ** (1 / 3))
             return self._beside_an_edge(x, value, index, h)
-        while change <= visible and (h := h * GROWTH) <= 0.1 * max(abs(float(x[index])), 1.0):
+        while change <= visible and (h := h * GROWTH) <= 0.1 * max(size, 1.0):
             longer, change = self._parabola(x, value, index, h)
             if math.isfinite(change):
                 derivative = longer

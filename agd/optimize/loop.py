@@ -16,8 +16,9 @@ from agd.optimize.options import Options
 from agd.optimize.result import Interrupted, Result, Status, Stop
 from agd.optimize.stopping import Judge
 
-# A run this long may be crawling over badly scaled variables. It is reviewed again at each doubling.
+# After this many gradients a run may be crawling over badly scaled variables. So again at each doubling.
 FIRST_REVIEW = 200
+CREEP_ITERATIONS = 100
 
 
 class Run:
@@ -33,6 +34,8 @@ class Run:
         self.search = options.line_search or method.default_search
         self.history = History(objective, method.name, options, watcher)
         self.point = Point(objective.feasible(self.space.start), math.nan)
+        self.checkpoint = self.point
+        self.next_creep_check = CREEP_ITERATIONS
         self.alpha = 1.0
         self.nit = 0
         self.next_review = (
@@ -67,61 +70,65 @@ class Run:
             with suppress(Stop):
                 self.history.add(point, math.nan, 0.0)
             raise
+        self.checkpoint = point
         self.judge = Judge(self.objective, self.tol, point.value)
         self.history.add(point, self.direction.grad_norm / self.objective.scale, 0.0)
 
     def _iterate(self) -> None:
         direction, judge = self.direction, self.judge
         if direction.grad_norm == 0:
-            self._sharpen()
-            self._stop_if_stationary()
+            self._review()
+            return
         if self.nit >= self.max_iter:
-            raise Stop(Status.MAX_ITER, f"reached max_iter = {self.nit} before converging")
+            raise self._out_of_iterations()
         proposal = direction.propose(self.point)
         # A direction that does not adapt has no length of its own, so its last step stands in.
         alpha = 1.0 if direction.adaptive else self.alpha
         promise = -alpha * proposal.slope / 2 / self.objective.scale
-        if self.nit >= self.next_review:
-            self.next_review *= 2
+        if self.nit >= self.next_creep_check and self._has_crept():
+            self._review(crept=True)
+        elif self.objective.budget.njev >= self.next_review:
+            self._review()
+            self.next_review = 2 * self.objective.budget.njev
         elif judge.is_due(self.point, promise, proposal.direction, alpha):
             judge.postpone(promise)
-        elif self._follow(proposal):
-            return
-        self._review()
+            self._review()
+        elif not self._follow(proposal):
+            self._review()
 
-    def _review(self) -> None:
+    def _has_crept(self) -> bool:
+        earlier, self.checkpoint = self.checkpoint, self.point
+        self.next_creep_check = self.nit + CREEP_ITERATIONS
+        return self.judge.has_crept(earlier, self.point, self.direction.adaptive)
+
+    def _review(self, crept: bool = False) -> None:
         """Measure Newton's step. Then stop, or go on by any step that lowers f."""
         self._sharpen()
-        self._stop_if_stationary()
-        point, direction, judge = self.point, self.direction, self.judge
-        newton = judge.measure(point)
-        success = judge.verdict(point, newton)
-        if not (success or direction.adaptive) and self._follow(direction.propose(point)):
+        point, judge = self.point, self.judge
+        newton, success = judge.examine(point, self.direction.grad_norm)
+        if not (success or crept) and self._recover(newton):
             return
-        if not success and direction.adaptive and self._recover(newton):
-            return
-        if newton.flat is not None and self._escape(newton):
-            return
-        raise judge.confirmed(point, success, newton.promise) if success else judge.stalled(point, newton)
+        if lower := judge.lower_point(point, newton):
+            self._jump(lower)
+        else:
+            raise judge.confirmed(point, success, newton.promise) if success else judge.stalled(point, newton)
 
     def _recover(self, newton: NewtonStep) -> bool:
         point, direction = self.point, self.direction
+        if not direction.adaptive:
+            return self._follow(direction.propose(point))
         if self._follow(direction.adopt(point, newton)):
             return True
         direction.restart(point)
         return self._follow(direction.steepest(point, direction.first_length(point)))
 
-    def _escape(self, newton: NewtonStep) -> bool:
-        lower = probes.lower_point(self.objective, self.point, newton.flat, self.judge.margin(self.point))
-        if lower is None:
-            return False
+    def _jump(self, lower: Point) -> None:
         if not self.direction.adaptive:
             message = "no step helps along -gradient, but f is lower further off: try another method"
             raise Stop(Status.NO_DESCENT, message)
         if not self._restart(lower):
             raise Stop(Status.NON_FINITE, "f is lower further off, but its gradient is not finite there")
         self._accept(lower, 1.0)
-        return True
 
     def _follow(self, proposal: Proposal) -> bool:
         """Search along the proposal and take the step, if there is one."""
@@ -147,16 +154,16 @@ class Run:
         return False
 
     def _accept(self, point: Point, alpha: float) -> None:
+        if self.nit >= self.max_iter:
+            raise self._out_of_iterations()
+        if self.nit == 0:
+            self.space.note_first_move(point.x)
         self.point, self.alpha = point, alpha
         self.nit += 1
         self.history.add(point, self.direction.grad_norm / self.objective.scale, alpha)
 
-    def _stop_if_stationary(self) -> None:
-        if self.direction.grad_norm == 0:
-            held = "" if self.objective.box is None else ", but for variables that a bound holds"
-            raise self.judge.confirmed(
-                self.point, Stop(Status.CONVERGED, f"the gradient is exactly zero{held}")
-            )
+    def _out_of_iterations(self) -> Stop:
+        return Stop(Status.MAX_ITER, f"reached max_iter = {self.max_iter} before converging")
 
     def _sharpen(self) -> None:
         """Before finite differences are trusted with a verdict, make them as accurate as they can be."""

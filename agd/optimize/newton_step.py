@@ -15,10 +15,11 @@ PRODUCTS = 50
 
 class NewtonStep(NamedTuple):
     step: Array
-    promise: float  # the decrease of f that it predicts
-    scaling: Array  # units for the variables in which their curvatures are more alike
+    promise: float = math.nan  # the decrease of f that it predicts
+    scaling: Array = None  # units for the variables in which their curvatures are more alike
     inverse: Array = None  # the inverse Hessian, made positive definite, if it was measured whole
     flat: Array = None  # a direction, as long as x, in which f has too little curvature to place a minimum
+    influence: Array = None  # how much f changes when each variable moves by its size, if that is known
 
 
 def newton_step(objective: Objective, point: Point) -> NewtonStep:
@@ -27,12 +28,12 @@ def newton_step(objective: Objective, point: Point) -> NewtonStep:
     sizes = space.sizes(point.x)
     free, to_bound = _held_by_bounds(objective, point, sizes)
     solve = _by_hessian if space.n <= objective.affordable_hessian() else _by_products
-    step, scaling, inverse, flat = solve(objective, point, sizes, free)
-    promise = -float(point.grad @ (step / 2 + to_bound)) / objective.scale
-    step = step + to_bound
-    if flat is not None:
-        flat = flat / space.peak(flat / sizes)
-    return NewtonStep(step, promise, scaling, inverse, flat)
+    newton = solve(objective, point, sizes, free)
+    return newton._replace(
+        step=newton.step + to_bound,
+        promise=-float(point.grad @ (newton.step / 2 + to_bound)) / objective.scale,
+        flat=None if newton.flat is None else newton.flat / space.peak(newton.flat / sizes),
+    )
 
 
 def _held_by_bounds(objective: Objective, point: Point, sizes: Array) -> tuple[Array, Array]:
@@ -46,7 +47,7 @@ def _held_by_bounds(objective: Objective, point: Point, sizes: Array) -> tuple[A
     return space.xp.where(near, zeros, point.free), space.xp.where(near, gap, zeros)
 
 
-def _by_products(objective: Objective, point: Point, sizes: Array, free: Array) -> tuple[Array, ...]:
+def _by_products(objective: Objective, point: Point, sizes: Array, free: Array) -> NewtonStep:
     space, units = objective.space, sizes * free
     grad = units * point.grad
     peak = space.peak(grad) or 1.0
@@ -58,19 +59,20 @@ def _by_products(objective: Objective, point: Point, sizes: Array, free: Array) 
     )
     step = solution.step / max(space.peak(solution.step), 1.0)
     if solution.flat is None:
-        return units * step, sizes, None, None
+        return NewtonStep(units * step, scaling=sizes)
     # Without curvature the slope alone says what is left to gain.
     step = step + solution.flat / space.peak(solution.flat)
-    return units * step, sizes, None, units * solution.flat
+    return NewtonStep(units * step, scaling=sizes, flat=units * solution.flat)
 
 
-def _by_hessian(objective: Objective, point: Point, sizes: Array, free: Array) -> tuple[Array, ...]:
+def _by_hessian(objective: Objective, point: Point, sizes: Array, free: Array) -> NewtonStep:
     space, xp, units = objective.space, objective.space.xp, sizes * free
     grad = units * point.grad
     hessian = _measured_hessian(objective, point, units)
     # A unit diagonal keeps small eigenvalues accurate when variables differ in scale.
     diagonal = xp.maximum(abs(xp.linalg.diagonal(hessian)), space.eps * xp.max(abs(hessian), axis=0))
     diagonal = xp.maximum(diagonal, abs(grad))
+    influence = xp.where(free > 0, diagonal / objective.scale, space.full(space.n, math.inf))
     diagonal = xp.where(diagonal > 0, diagonal, xp.zeros_like(diagonal) + (space.peak(diagonal) or 1.0))
     balance = 1 / xp.sqrt(diagonal)
     identity = space.identity(space.n)
@@ -85,7 +87,8 @@ def _by_hessian(objective: Objective, point: Point, sizes: Array, free: Array) -
     if xp.any(doubtful):
         lowest = int(xp.argmax(xp.astype(doubtful, space.dtype)))
         flat = axes[:, lowest] * -math.copysign(1.0, float(slopes[lowest]))
-    return axes @ (-slopes / usable), sizes * balance, (axes / usable) @ axes.T, flat
+    inverse = (axes / usable) @ axes.T
+    return NewtonStep(axes @ (-slopes / usable), math.nan, sizes * balance, inverse, flat, influence)
 
 
 def _measured_hessian(objective: Objective, point: Point, units: Array) -> Array:

@@ -7,6 +7,9 @@ import numpy as np
 from agd.arrays import Array
 from agd.optimize.objective import Objective, Point
 
+# In multiples of the size of x.
+FURTHEST = 1e25
+
 
 def rise(objective: Objective, point: Point, move: Array) -> float:
     return objective.evaluate(objective.feasible(point.x + move)).value - point.value
@@ -39,17 +42,40 @@ def _first_changes(objective: Objective, point: Point, unit: Array) -> float | N
     return None
 
 
-def lower_point(objective: Objective, point: Point, flat: Array, margin: float) -> Point | None:
-    """Look along a direction without curvature for a value lower by `margin`: off a plateau or a saddle."""
-    slope = abs(float(point.grad @ flat)) / objective.scale
-    lengths = [1.0, 1 / 2, 1 / 4, 1 / 16, 1 / 256]
-    if slope and 1 < 10 * margin / slope < objective.space.eps**-2:
-        lengths.append(10 * margin / slope)
-    for length in lengths:
+def lower_along(objective: Objective, point: Point, flat: Array, margin: float) -> Point | None:
+    """Look along a direction without curvature, near and far, for a value lower by `margin`."""
+    for length in (1 / 256, 1 / 16, 1 / 4, 1 / 2):
+        if lower := _if_lower(objective, point, length * flat, margin):
+            return lower
+    length = 1.0
+    while length < FURTHEST:
         trial = objective.evaluate(objective.feasible(point.x + length * flat))
-        if -math.inf < trial.value < point.value - margin:
-            return trial
+        if not abs(trial.value - point.value) <= margin:
+            return trial if -math.inf < trial.value < point.value else None
+        length *= 16
     return None
+
+
+def lower_off_plateau(objective: Objective, point: Point, idle: Array, margin: float) -> Point | None:
+    """Where f does not respond to the `idle` variables, shrink them, as undoes a saturation, or send them far."""
+    outwards = idle * objective.space.sizes(point.x)
+    if not abs(rise(objective, point, outwards / 100)) <= margin:
+        return None
+    for halvings in range(1, 13):
+        if lower := _if_lower(objective, point, idle * point.x * (0.5**halvings - 1), margin):
+            return lower
+    return lower_along(objective, point, outwards, margin) or lower_along(objective, point, -outwards, margin)
+
+
+def _if_lower(objective: Objective, point: Point, move: Array, margin: float) -> Point | None:
+    trial = objective.evaluate(objective.feasible(point.x + move))
+    return trial if -math.inf < trial.value < point.value - margin else None
+
+
+def is_kink(objective: Objective, point: Point, move: Array, margin: float) -> bool:
+    """Whether f rises to both sides in proportion to the distance, and not to its square."""
+    near, far = (rise(objective, point, k * move) + rise(objective, point, -k * move) for k in (1, 4))
+    return near > margin and 3 < far / near < 5
 
 
 def falls_steadily(objective: Objective, point: Point, move: Array, margin: float) -> bool:

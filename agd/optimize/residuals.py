@@ -47,10 +47,13 @@ class ResidualObjective(Objective):
             point.jacobian = self._checked_jacobian(jacobian, point.residuals)
         point.jac = 2 * (point.residuals @ point.jacobian)
 
-    def quick_step(self, point: Point) -> Array:
-        return LinearModel(self.space, point, column_norms(self.space, point.jacobian), point.free).step(
-            math.inf
-        )
+    def quick_step(self, point: Point) -> Array | None:
+        space = self.space
+        norms = column_norms(space, point.jacobian)
+        # The linear model cannot see past a variable that has ceased to matter.
+        if space.xp.any(norms * space.sizes(point.x) <= math.sqrt(space.eps * point.value)):
+            return None
+        return LinearModel(space, point, norms, point.free).step(math.inf)
 
     def _checked_residuals(self, returned: Any) -> Array:
         residuals = own_copy("the residuals", returned, self.space)

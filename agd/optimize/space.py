@@ -1,7 +1,6 @@
 """The flat vectors that a run works on: their library, device, dtype and natural sizes."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,10 @@ class Space:
         self.eps = float(limits.eps)
         self.largest = float(limits.max)
         self.start = self.xp.reshape(x0, (-1,))
+        self.starts_at_zero = self.peak(self.start) == 0
+        start = abs(self.start)
+        # What stands for a variable's size near 0: its start, or 1 if that is 0 or larger than 1.
+        self.least_sizes = self.xp.where((start > 0) & (start < 1), start, self.xp.ones_like(start))
 
     def array(self, values: Any) -> Array:
         return self.xp.asarray(values, dtype=self.dtype, device=self.device)
@@ -58,11 +61,10 @@ class Space:
         unit = vector / peak
         return peak * math.sqrt(float(unit @ unit))
 
-    @cached_property
-    def least_sizes(self) -> Array:
-        """What stands for a variable's size near 0: its start, or 1 if that is 0 or larger than 1."""
-        start = self.xp.abs(self.start)
-        return self.xp.where((start > 0) & (start < 1), start, self.xp.ones_like(start))
+    def note_first_move(self, x: Array) -> None:
+        """A start of all zeros says nothing of the variables' sizes, but the first step does."""
+        if self.starts_at_zero:
+            self.least_sizes = self.xp.minimum(self.least_sizes, self.xp.max(abs(x)))
 
     def sizes(self, x: Array, floor: float = 1.0) -> Array:
         return self.xp.maximum(self.xp.abs(x), floor * self.least_sizes)

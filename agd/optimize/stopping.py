@@ -47,17 +47,25 @@ class Judge:
     def postpone(self, promise: float) -> None:
         self.next_look = min(self.next_look, promise / 10)
 
-    def measure(self, point: Point) -> NewtonStep:
+    def examine(self, point: Point, grad_norm: float) -> tuple[NewtonStep, Stop | None]:
+        """Newton's step, and the success that it shows, if any."""
         self.check_divergence(point)
+        if grad_norm == 0:
+            held = "" if self.objective.box is None else ", but for variables that a bound holds"
+            success = Stop(Status.CONVERGED, f"the gradient is exactly zero{held}")
+            return NewtonStep(point.grad, 0.0, influence=abs(point.jac) * self.space.sizes(point.x)), success
         quick = self.objective.quick_step(point)
         if quick is not None:
             promise = abs(float(point.grad @ quick)) / 2 / self.objective.scale
-            newton = NewtonStep(quick, promise, None)
-            if self.space.peak(quick / self.space.sizes(point.x)) < 1e-2 and self.verdict(point, newton):
-                return newton
-        return newton_step(self.objective, point)
+            newton = NewtonStep(quick, promise)
+            if self.space.peak(quick / self.space.sizes(point.x)) < 1e-2 and (
+                success := self._verdict(point, newton)
+            ):
+                return newton, success
+        newton = newton_step(self.objective, point)
+        return newton, self._verdict(point, newton)
 
-    def verdict(self, point: Point, newton: NewtonStep) -> Stop | None:
+    def _verdict(self, point: Point, newton: NewtonStep) -> Stop | None:
         if newton.promise <= self._enough(point) and (reach := self._reach(point, newton.step)) <= self.tol:
             message = f"Newton's step would change x by a share of {reach:.1e}, within tol = {self.tol:.1e}"
             return Stop(Status.CONVERGED, message)
@@ -67,6 +75,27 @@ class Judge:
     def margin(self, point: Point) -> float:
         """A change of f that rounding does not explain."""
         return self.roundings * self.objective.rounding(point.value)
+
+    def lower_point(self, point: Point, newton: NewtonStep) -> Point | None:
+        """A clearly lower point, if this one is only a saddle or lies on a plateau."""
+        objective, xp, margin = self.objective, self.space.xp, self.margin(point)
+        if newton.flat is not None and (lower := probes.lower_along(objective, point, newton.flat, margin)):
+            return lower
+        if newton.influence is None or not xp.any(idle := newton.influence <= margin):
+            return None
+        return probes.lower_off_plateau(objective, point, xp.astype(idle, self.space.dtype), margin)
+
+    def has_crept(self, earlier: Point, point: Point, adaptive: bool) -> bool:
+        """Whether many steps have together done next to nothing, as along a wall or a kink."""
+        decrease = earlier.value - point.value
+        if decrease <= self.margin(point):
+            return True
+        tol = min(self.tol, math.sqrt(self.space.eps))
+        return (
+            adaptive
+            and decrease <= tol * (self.first_value - point.value)
+            and self._reach(point, point.x - earlier.x) <= tol
+        )
 
     def confirmed(self, point: Point, success: Stop, promise: float = 0.0) -> Stop:
         """Success rests on the gradient, so one that the user wrote must agree with f."""
@@ -80,7 +109,9 @@ class Judge:
         """Why no search, along any direction, found a lower value."""
         objective, space = self.objective, self.space
         rounding = max(objective.rounding(point.value), probes.resolution(objective, point, newton.step))
-        if newton.promise <= self.roundings * rounding:
+        if newton.promise <= self.roundings * rounding and not probes.is_kink(
+            objective, point, 8 * newton.step, 10 * rounding
+        ):
             return self.confirmed(point, _at_precision_limit(newton, rounding), self.roundings * rounding)
         sizes = space.sizes(point.x)
         uphill = point.grad / space.peak(point.grad)

@@ -4,6 +4,7 @@ Variables are measured in units of the largest norm that their column has had, a
 singular value decomposition, so neither the sizes of the variables nor the Jacobian's rank matters.
 """
 
+import math
 from dataclasses import dataclass
 
 from agd.arrays import Array
@@ -25,8 +26,9 @@ class ResidualLevenbergMarquardt(Method):
 class _TrustRegion(Direction):
     def restart(self, point: Point) -> None:
         super().restart(point)
-        self.norms = column_norms(self.space, point.jacobian)
-        self.radius = FIRST * self.space.norm(self.norms * self.space.sizes(point.x))
+        self.largest_norms = self.space.full(self.space.n, 0.0)
+        self._measure_units(point)
+        self.radius = self.space.norm(self.norms * self.space.sizes(point.x))
         self.predicted = 0.0
 
     def adopt(self, point: Point, newton: NewtonStep) -> Proposal:
@@ -56,10 +58,13 @@ class _TrustRegion(Direction):
             self.radius = length / 2
         elif decrease > 0.75 * self.predicted:
             self.radius = max(self.radius, 2 * length)
-        self.norms = self.space.xp.maximum(self.norms, column_norms(self.space, new.jacobian))
+        self._measure_units(new)
+
+    def _measure_units(self, point: Point) -> None:
+        space, xp = self.space, self.space.xp
+        self.largest_norms = xp.maximum(self.largest_norms, column_norms(space, point.jacobian))
+        # Without a floor, a variable that hardly matters yet is flung to where it never will.
+        self.norms = xp.maximum(self.largest_norms, math.sqrt(point.value) / space.sizes(point.x))
 
     def _step(self, point: Point, free: Array) -> Array:
         return LinearModel(self.space, point, self.norms, free).step(self.radius)
-
-
-FIRST = 1.0
