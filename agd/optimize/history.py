@@ -1,7 +1,8 @@
 """One record per iteration, and everyone who reads it: a watcher, the progress display and the callback."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class History:
         self.records.append(record)
         if self.progress is not None:
             self.progress.update(record)
-        if self._callback_stops(record, point):
+        if self.callback is not None and self._asks_to_stop(self.callback, record, point):
             raise Stop(Status.CALLBACK, "the callback stopped the run")
         if watcher is not None and (reason := watcher.stop_reason()):
             raise Stop(Status.CALLBACK, reason)
@@ -48,11 +49,9 @@ class History:
         if self.progress is not None:
             self.progress.close(self.records[-1] if self.records else None)
 
-    def _callback_stops(self, record: Record, point: Point) -> bool:
-        if self.callback is None:
-            return False
+    def _asks_to_stop(self, callback: Callable[[Record], Any], record: Record, point: Point) -> bool:
         try:
-            answer = self.callback(replace(record, x=self.space.shaped(point.x)))
+            answer = callback(replace(record, x=self.space.shaped(point.x)))
         except StopIteration:
             return True
         # A comparison of arrays gives a 0-d boolean, not True. A count, as from `file.write`, is no request.

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from agd.optimize import probes
 from agd.optimize.directions.base import Method, Proposal
 from agd.optimize.history import History, Watcher
 from agd.optimize.line import Line

@@ -51,7 +51,8 @@ class Budget:
     def spend(self) -> None:
         if self.nfev >= self.max_evals:
             raise Stop(Status.MAX_EVALS, f"reached max_evals = {self.max_evals} before converging")
-        self.check_time()
+        if self.max_time < math.inf:
+            self.check_time()
         self.nfev += 1
 
 

@@ -20,7 +20,8 @@ class Status(Enum):
     UNBOUNDED = "unbounded"
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would cost a small network's iteration several microseconds.
+@dataclass(slots=True)
 class Record:
     """One iteration. `step` is α and `time` is seconds since the call. Only a callback's record has `x`."""
 

@@ -3,16 +3,16 @@
 import math
 from typing import Any
 
-import numpy as np
 from array_api_compat import array_namespace, device
-from numpy.typing import NDArray
 
 from agd.arrays import Array, to_host
 
 
 class Space:
     def __init__(self, x0: Array) -> None:
-        self.xp = array_namespace(x0)
+        # A library's own namespace, where it has one, spares the compatibility wrappers' microseconds.
+        native = getattr(x0, "__array_namespace__", None)
+        self.xp = native() if native else array_namespace(x0)
         self.shape = tuple(x0.shape)
         self.n = math.prod(self.shape)
         self.dtype = x0.dtype
@@ -46,9 +46,6 @@ class Space:
     def read(self, *scalars: Array) -> list[float]:
         """Bring several scalars to the host in one wait."""
         return to_host(self.xp.stack(scalars)).tolist()
-
-    def read_small(self, array: Array) -> NDArray[np.float64]:
-        return to_host(array).astype(np.float64, copy=False)
 
     def peak(self, array: Array) -> float:
         return float(self.xp.max(self.xp.abs(array)))

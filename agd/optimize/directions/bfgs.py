@@ -11,16 +11,16 @@ to the matrix several at a time, so that an iteration reads the matrix once and 
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from agd.arrays import Array
+from agd.arrays import Array, to_host
 from agd.optimize.directions.base import Direction, Method, Proposal, refuse_large
 from agd.optimize.newton_step import NewtonStep
 from agd.optimize.objective import Objective, Point
 
 LARGEST = 10_000
-PENDING_UPDATES = 16
 BLOCK_ENTRIES = 2**18
+# OpenBLAS starts its threads for a product of more multiply-adds than this. They then spin, and slow the
+# objective's own threads by more than they gained. So products go in batches of smaller ones.
+SERIAL_PRODUCT = 2**18
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,10 @@ class _SelfScaled(Direction):
         super().restart(point)
         self.matrix: Array = None
         self.factor = 1.0
-        self.left = self.space.full((2 * PENDING_UPDATES, self.space.n), 0.0)
-        self.right = self.space.full((2 * PENDING_UPDATES, self.space.n), 0.0)
+        # A matrix too large for the cache is written less often.
+        self.capacity = 32 if self.space.n <= 2048 else 128
+        self.left = self.space.full((self.capacity, self.space.n), 0.0)
+        self.right = self.space.full((self.capacity, self.space.n), 0.0)
         self.pending = 0
         self.length = self.first_length(point)
         self.proposal: Proposal | None = None
@@ -53,14 +55,15 @@ class _SelfScaled(Direction):
         return self.proposal or self.steepest(point, self.length)
 
     def learn(self, old: Point, new: Point, alpha: float) -> None:
+        xp = self.space.xp
         s, y, g = new.x - old.x, new.grad - old.grad, new.grad
         if self.proposal is None:
             hg, u = g, y
         else:
             hg = self._times(g)
             u = hg + self.proposal.direction
-        vectors = self.space.xp.stack((s, u, hg, g, y))
-        products = self.space.read_small(vectors @ vectors[3:, :].T).tolist()
+        vectors = xp.reshape(xp.concat((s, u, hg, g, y)), (5, -1))
+        products = to_host(vectors @ vectors[3:, :].T).tolist()
         (sg, sy), (ug, uy), (ghg, _), (gg, _), _ = products
         self.grad_norm = math.sqrt(gg)
         if not (0 < sy < math.inf and 0 < uy < math.inf):
@@ -81,12 +84,12 @@ class _SelfScaled(Direction):
             [su / self.factor, 0, 0],
             [along_s, along_u, -stretch],
         ]
-        combined = self.space.array(np.array(weights)) @ vectors[:3, :]
+        combined = self.space.array(weights) @ vectors[:3, :]
         self.proposal = Proposal(combined[2, :], along_s * sg + along_u * ug - stretch * ghg)
         self._add(vectors[:2, :], combined[:2, :])
 
     def _times(self, g: Array) -> Array:
-        product = self.matrix @ g
+        product = self._batched(self.matrix, g)
         if self.pending:
             product += (self.left[: self.pending, :] @ g) @ self.right[: self.pending, :]
         product *= self.factor
@@ -96,14 +99,26 @@ class _SelfScaled(Direction):
         self.left[self.pending : self.pending + 2, :] = left
         self.right[self.pending : self.pending + 2, :] = right
         self.pending += 2
-        if self.pending < 2 * PENDING_UPDATES:
-            return
-        n = self.space.n
-        rows = max(1, BLOCK_ENTRIES // n)
+        if self.pending == self.capacity:
+            self._fold()
+
+    def _fold(self) -> None:
+        n, xp = self.space.n, self.space.xp
+        columns = xp.reshape(xp.reshape(self.left.T, (-1,)), (n, self.capacity))
+        rows = BLOCK_ENTRIES // n
         for first in range(0, n, rows):
             block = slice(first, min(first + rows, n))
-            self.matrix[block, :] += self.left[:, block].T @ self.right
+            self.matrix[block, :] += self._batched(columns[block, :], self.right)
         self.pending = 0
-        if not 1e-4 < self.factor < 1e4:
+        if self.factor > 1e4:
             self.matrix *= self.factor
             self.factor = 1.0
+
+    def _batched(self, a: Array, b: Array) -> Array:
+        xp, (count, inner) = self.space.xp, a.shape
+        rows = SERIAL_PRODUCT // math.prod(b.shape)
+        if not 4 <= rows < count:
+            return a @ b
+        whole = count - count % rows
+        product = xp.reshape(xp.reshape(a[:whole, :], (-1, rows, inner)) @ b, (whole, *b.shape[1:]))
+        return product if whole == count else xp.concat((product, a[whole:, :] @ b))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agd.arrays import Array
+from agd.arrays import Array, to_host
 from agd.optimize.checks import check_count
 from agd.optimize.directions.base import Direction, Method, Proposal, worthwhile_scaling
 from agd.optimize.newton_step import NewtonStep
@@ -48,52 +48,56 @@ class _CompactForm(Direction):
         super().restart(point)
         m = self.memory
         self.rows = self.space.full((2 * m + 1, self.space.n), 0.0)
-        self.products = np.zeros(2 * m + 1)  # rows @ g
+        # Slicing costs as much as this small algebra does, so the host's views are made once.
+        self.gathered = np.zeros(2 * (2 * m + 1))
+        self.with_g, with_y = np.split(self.gathered, 2)
+        self.s_g, self.y_g, self.s_y, self.y_y = self.with_g[:m], self.with_g[m:-1], with_y[:m], with_y[m:-1]
         self.weights = np.zeros(2 * m + 1)
+        self.s_weights, self.y_weights = self.weights[:m], self.weights[m:-1]
         self.r_inverse = np.zeros((m, m))
-        self.yy = np.zeros((m, m))
-        self.sy = np.zeros(m)
+        self.gram = np.zeros((m, m))  # YᵀY
+        self.diagonal = np.zeros(m)
         self.slot = 0
         self.gamma = 0.0
         self.length = self.first_length(point)
 
     def learn(self, old: Point, new: Point, alpha: float) -> None:
-        m, slot, rows = self.memory, self.slot, self.rows
+        m, slot, rows, r_inverse = self.memory, self.slot, self.rows, self.r_inverse
         s, y, g = self._pair(old, new)
         rows[slot, :] = s
         rows[m + slot, :] = y
-        rows[2 * m, :] = g
-        both = self.space.read_small(self.space.xp.concat((rows @ g, rows @ y)))
-        self.products, with_y = both[: 2 * m + 1], both[2 * m + 1 :]
-        self.grad_norm = math.sqrt(self.products[-1] if self.scaling is None else float(new.grad @ new.grad))
-        sy, yy = float(with_y[slot]), float(with_y[m + slot])
-        r_inverse = self.r_inverse
+        rows[-1, :] = g
+        self.gathered[:] = to_host(self.space.xp.concat((rows @ g, rows @ y)))
+        self.grad_norm = math.sqrt(
+            self.with_g.item(-1) if self.scaling is None else float(new.grad @ new.grad)
+        )
+        sy, yy = self.s_y.item(slot), self.y_y.item(slot)
         # The slot held the oldest pair, whose column of R⁻¹ has only its diagonal entry.
         r_inverse[slot] = 0.0
-        if not (sy > 0 and 0 < yy < math.inf):
+        if not (0 < sy < math.inf and 0 < yy < math.inf):
             self.length *= alpha
             return
-        r_inverse[:, slot] = r_inverse.dot(with_y[:m]) / -sy
+        r_inverse[:, slot] = r_inverse.dot(self.s_y) / -sy
         r_inverse[slot, slot] = 1 / sy
-        self.yy[slot] = self.yy[:, slot] = with_y[m:-1]
-        self.sy[slot] = sy
+        self.gram[slot] = self.gram[:, slot] = self.y_y
+        self.diagonal[slot] = sy
         self.gamma = sy / yy
         self.slot = (slot + 1) % m
 
     def propose(self, point: Point) -> Proposal:
-        m, gamma, products, weights = self.memory, self.gamma, self.products, self.weights
+        gamma, weights = self.gamma, self.weights
         if not gamma:
             return self.steepest(point, self.length)
-        p = self.r_inverse.dot(products[:m])
-        weights[:m] = (gamma * (products[m:-1] - self.yy.dot(p)) - self.sy * p).dot(self.r_inverse)
-        weights[m:-1] = gamma * p
+        p = self.r_inverse.dot(self.s_g)
+        np.multiply(p, gamma, self.y_weights)
+        (gamma * (self.y_g - self.gram.dot(p)) - self.diagonal * p).dot(self.r_inverse, self.s_weights)
         weights[-1] = -gamma
         direction = self.space.array(weights) @ self.rows
         if self.scaling is not None:
             direction = direction * self.scaling
         if point.free is not None:
             direction = direction * point.free
-        return Proposal(direction, float(weights.dot(products)))
+        return Proposal(direction, float(weights.dot(self.with_g)))
 
     def adopt(self, point: Point, newton: NewtonStep) -> Proposal:
         if self.objective.may_be_badly_scaled:

@@ -8,12 +8,15 @@ SUFFICIENT_DECREASE = 1e-4
 
 class Interpolation:
     def search(self, line: Line) -> float | None:
-        alpha = 1.0
+        alpha, aimed = 1.0, True
         while line.moves_at(alpha):
-            value = line.value_at(alpha)
+            value = line.value_at(alpha, with_slope=aimed)
             if value < line.start + SUFFICIENT_DECREASE * alpha * line.slope:
                 return grown(line, alpha, value) if alpha == 1 else alpha
-            alpha *= shrinkage(value - line.start, alpha * line.slope)
+            factor = shrinkage(value - line.start, alpha * line.slope)
+            # The parabola's own minimum is nearly always accepted, so its gradient will be wanted.
+            aimed = alpha == 1 and factor > 0.1
+            alpha *= factor
         return None
 
 
