@@ -12,10 +12,11 @@ from agd.training import holdout
 from agd.training.encoding import Columns, Encoding
 from agd.training.model import Model
 from agd.training.scaling import Scaling
-from agd.training.train import TrainingInterrupted, automatic_C, train
+from agd.training.train import TrainingInterrupted, train
 
+# docs/command.md has the measurements behind these, and behind float32.
 HIDDEN = (64, 64)
-ACTIVATION = "silu"
+ACTIVATION = "tanh"
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,13 @@ class ScaledFit:
     def run(self, **options: Any) -> Model:
         """Return a model that takes and gives the table's own units. `options` are `train`'s."""
         training, held_out = self.split
+        loss = "squared" if self.encoding.classes is None else "cross_entropy"
         try:
             model = train(
                 self.net,
                 self.X[training],
                 self.y[training],
-                loss="squared" if self.encoding.classes is None else "cross_entropy",
-                C=automatic_C(len(training)),
+                loss=loss,
                 validation=(self.X[held_out], self.y[held_out]) if len(held_out) else None,
                 seed=self.seed,
                 **options,

@@ -9,8 +9,8 @@ from agd.nn.objective import NetworkObjective
 
 # Training goes on for this many iterations after the last gain, or for this share of the iterations
 # up to it if that is more: the held-out loss wanders for longer as the fit slows down.
-PATIENCE = 50
-PATIENCE_SHARE = 0.25
+PATIENCE = 80
+PATIENCE_SHARE = 0.4
 # A fall smaller than this share of the held-out loss is no gain.
 GAIN = 0.01
 

@@ -12,8 +12,11 @@ from agd.training.dataset import Dataset
 from agd.training.model import Model
 from agd.training.selection import PathRecord, Selection
 
-# C="auto" is this many times the training rows.
-C_PER_ROW = 10.0
+# Cross-entropy grows overconfident under a weak penalty, where squared loss only gains from one.
+# docs/training.md has the measurements.
+C_PER_ROW = {"cross_entropy": 1.0, "squared": 10.0}
+# Counting fewer rows than this, the penalty flattens even a pattern that has no noise.
+FEWEST_ROWS_FOR_C = 1000
 
 
 class TrainingInterrupted(KeyboardInterrupt):
@@ -53,7 +56,7 @@ def train(
 
     It minimises `agd.objective(net, X, y, loss=loss, C=C, sample_weight=sample_weight)`. For a network
     of several outputs, a `y` of one value a row holds class labels: whole numbers or text.
-    `C="auto"` is 10 times the training rows.
+    `C="auto"` is the number of training rows (at least 1,000), times 10 for squared loss.
 
     `validation` is `(X, y)`, a fraction of the rows, or None, which holds rows out only when `C="auto"`.
     With held-out rows the model is the iterate that does best on them, and training stops once their
@@ -66,7 +69,7 @@ def train(
     _check(net, C, seed)
     dataset = Dataset(net, X, y, validation, sample_weight, loss, backend)
     held_out = dataset.hold_out(seed) if validation is not None or isinstance(C, str) else None
-    C = automatic_C(len(dataset.training_rows)) if isinstance(C, str) else C
+    C = automatic_C(loss, len(dataset.training_rows)) if isinstance(C, str) else C
     objective = dataset.training(C)
     selection = None if held_out is None else Selection(held_out, max_iter is None and tol is None)
     try:
@@ -78,8 +81,8 @@ def train(
     return _model(dataset, float(C), result, selection)
 
 
-def automatic_C(training_rows: int) -> float:
-    return C_PER_ROW * training_rows
+def automatic_C(loss: str, training_rows: int) -> float:
+    return C_PER_ROW[loss] * max(training_rows, FEWEST_ROWS_FOR_C)
 
 
 def _check(net: Network, C: object, seed: object) -> None:

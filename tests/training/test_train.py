@@ -7,7 +7,6 @@ import pytest
 from array_api_compat import device
 
 import agd
-from agd.training.train import C_PER_ROW
 
 random = np.random.default_rng(0)
 X = random.normal(size=(120, 3))
@@ -53,18 +52,27 @@ def test_a_fixed_C_minimises_the_objective_on_all_rows(backend, train):
     assert [(record.C, record.validation_loss) for record in model.path] == [(0.5, None)]
 
 
-@pytest.mark.parametrize(("validation", "rows"), [(None, 96), (0.5, 60), ((X[:7], Y[:7]), 120)])
-def test_automatic_C_follows_the_training_rows(validation, rows):
-    model = agd.train(REGRESSOR, X, Y, validation=validation, max_iter=1)
-    assert model.C == model.path[0].C == C_PER_ROW * rows
+@pytest.mark.parametrize(
+    ("copies", "validation", "loss", "C"),
+    [
+        (20, None, "squared", 21600),
+        (20, 0.25, "cross_entropy", 1800),
+        (20, (X, NUMBERS), "cross_entropy", 2400),
+        (1, None, "cross_entropy", 1000),
+    ],
+)
+def test_automatic_C_follows_the_training_rows(copies, validation, loss, C):
+    inputs, y = np.tile(X, (copies, 1)), np.tile(NUMBERS, copies)
+    model = agd.train(CLASSIFIER, inputs, y, loss=loss, validation=validation, max_iter=1)
+    assert model.C == model.path[0].C == C
     assert model.path[0].validation_loss is not None
 
 
 def test_a_few_rows_are_all_used():
     corners, parity = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
-    model = agd.train(agd.mlp([2, 8, 2]), corners, parity, loss="cross_entropy", C=1e3)
+    model = agd.train(agd.mlp([2, 8, 2]), corners, parity, loss="cross_entropy")
     assert model.predict(corners).tolist() == parity
-    assert agd.train(agd.mlp([2, 8, 2]), corners, parity, max_iter=1).path[0].validation_loss is None
+    assert model.path[0].validation_loss is None
 
 
 def test_keeps_the_iterate_that_did_best_on_held_out_rows(backend, train):
