@@ -1,6 +1,7 @@
 """Train neural networks and minimise smooth functions, with no learning rate to tune."""
 
-from agd.nn.layers import Dense
+from agd import plot
+from agd.nn.layers import Conv, Dense, MaxPool
 from agd.nn.network import Network, mlp
 from agd.nn.objective import objective
 from agd.optimize import (
@@ -24,9 +25,11 @@ __all__ = [
     "LBFGS",
     "Backtracking",
     "Bounds",
+    "Conv",
     "Dense",
     "ExactSearch",
     "GaussNewton",
+    "MaxPool",
     "Model",
     "Network",
     "Result",
@@ -37,5 +40,6 @@ __all__ = [
     "minimize",
     "mlp",
     "objective",
+    "plot",
     "train",
 ]
