@@ -60,7 +60,7 @@ def prepare(
     """`y` has one label or one number a row."""
     classes, y = np.unique(y, return_inverse=True) if classify else (None, y)
     split = holdout.split(np.arange(len(X)), holdout.default_count(len(X)), y if classify else None, seed)
-    targets = None if classify else Scaling.learn(y[split.training, None])
+    targets = None if classify else Scaling.learn(y[split.training, None].astype(np.float64))
     encoding = Encoding(True, classes, Scaling.learn(X[split.training]), targets, columns)
     widths = [X.shape[1], *(HIDDEN if hidden is None else hidden), 1 if classes is None else len(classes)]
     net = mlp(widths, ACTIVATION)
