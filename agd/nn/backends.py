@@ -54,7 +54,10 @@ def _cuda(X: Array) -> tuple[Backend, Array]:
     from agd_kernels.cuda.backend import CudaBackend
 
     # asarray would also move a CuPy array, to the current device.
-    return CudaBackend(), cupy.asarray(X) if is_numpy_array(X) else X
+    X = cupy.asarray(X) if is_numpy_array(X) else X
+    # Once and for all, so that subsets of the rows share the copy.
+    with X.device:
+        return CudaBackend(), cupy.ascontiguousarray(X)
 
 
 def _cuda_obstacle() -> str | None:

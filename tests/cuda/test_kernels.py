@@ -9,7 +9,7 @@ import pytest
 import agd
 from agd_kernels.cuda import plan
 from agd_kernels.cuda.source import MAX_DEPTH
-from agd_kernels.interface import ACTIVATIONS
+from agd_kernels.layers import ACTIVATIONS
 from tests.cuda.checks import assert_every_task_is_right, one_order
 from tests.nn.cases import SMALL, assert_close, case
 
@@ -52,9 +52,23 @@ def test_either_side_of_the_deepest_fused_network(backend, depth):
 
 def test_more_rows_than_the_layered_grids_cover_at_once(backend, layered, monkeypatch):
     monkeypatch.setattr("agd_kernels.cuda.chunks.MAX_CHUNK_ROWS", 1000)
-    monkeypatch.setattr("agd_kernels.cuda.dense.ROW_BLOCKS", 2)
+    monkeypatch.setattr("agd_kernels.cuda.launch.ROW_BLOCKS", 2)
     monkeypatch.setattr("agd_kernels.cuda.layered.LOSS_BLOCKS", 3)
     assert_every_task_is_right(backend, case(agd.mlp([3, 5, 2], "silu"), 203, loss="cross_entropy", C=2.0))
+
+
+@pytest.mark.parametrize("name", ["rescaled", "silu-cross-entropy", "relu-weighted"])
+def test_chosen_rows_over_several_tiles_and_chunks(backend, path, name):
+    whole = SMALL[name]
+    rows = np.random.default_rng(0).integers(len(whole.X), size=301)
+    f, expected = whole.on(backend).subset(rows), whole.reference().subset(rows)
+    theta, v, order = backend.asarray(whole.theta), backend.asarray(whole.v), np.arange(301)[::-1]
+    for found, wanted in [
+        *zip(f.value_and_grad(theta), expected.value_and_grad(whole.theta), strict=True),
+        *zip(f.batches(order, 2)[1](theta), expected.batches(order, 2)[1](whole.theta), strict=True),
+        (f.gauss_newton_product(theta, v), expected.gauss_newton_product(whole.theta, whole.v)),
+    ]:
+        assert_close(found if isinstance(found, float) else backend.numpy(found), wanted)
 
 
 def test_bytes_as_inputs(backend, path):

@@ -37,6 +37,23 @@ def test_a_layered_evaluation_reads_one_number_however_many_chunks(backend, laye
     assert (counts.waits, counts.downloads, counts.uploads) == (1, [1], [])
 
 
+def test_a_batch_neither_waits_nor_transfers(backend, path):
+    batches, theta = PROBLEM.on(backend).batches(np.arange(40), 3), backend.asarray(PROBLEM.theta)
+    with counting() as counts:
+        values = [batch(theta)[0] for batch in batches]
+    assert [value.shape for value in values] == [()] * 3
+    assert (counts.waits, counts.uploads) == (0, [])
+    if path == "fused":
+        assert (counts.launches, counts.operations) == (["fused", "add_up"] * 3, 0)
+
+
+def test_a_subset_uploads_its_row_numbers_and_copies_nothing(backend):
+    f = agd.objective(PROBLEM.net, backend.asarray(np.asfortranarray(PROBLEM.X)), PROBLEM.y)
+    with counting() as counts:
+        f.subset(np.arange(7))
+    assert (counts.uploads, counts.launches, counts.operations, counts.waits) == ([7], [], 0, 0)
+
+
 def first_trial_costs(run):
     """The waits, launches and largest transfer of each iteration that took its first trial."""
     marks = []

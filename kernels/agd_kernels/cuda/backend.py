@@ -1,14 +1,17 @@
 """The CUDA backend: each call runs on its data's device, fused if the network fits and else layered."""
 
+from functools import cached_property
 from typing import Any
 
 import cupy
 
 from agd_kernels.cuda.fused import Fused
-from agd_kernels.cuda.launch import Targets, kernels
+from agd_kernels.cuda.launch import kernels
 from agd_kernels.cuda.layered import Layered
 from agd_kernels.cuda.plan import Task, plan
-from agd_kernels.interface import Array, Layers, Problem
+from agd_kernels.cuda.rows import Rows
+from agd_kernels.interface import Array, Problem
+from agd_kernels.layers import Layers, RescaleLayer
 
 
 class CudaBackend:
@@ -18,26 +21,27 @@ class CudaBackend:
         with X.device:
             if X.shape[0] == 0:
                 return cupy.empty((0, layers[-1].outputs), theta.dtype)
-            return _path(Task.FORWARD, layers, theta.dtype, X).forward(cupy.ascontiguousarray(theta))
+            rows = Rows.of_inputs(layers, X)
+            return _path(Task.FORWARD, layers, theta.dtype, rows).forward(cupy.ascontiguousarray(theta), rows)
 
     def vjp(self, layers: Layers, theta: Array, X: Array, dZ: Array) -> Array:
         with X.device:
-            return _path(Task.VJP, layers, theta.dtype, X).vjp(cupy.ascontiguousarray(theta), dZ)
+            rows = Rows.of_inputs(layers, X)
+            return _path(Task.VJP, layers, theta.dtype, rows).vjp(cupy.ascontiguousarray(theta), rows, dZ)
 
     def evaluator(self, problem: Problem) -> "CudaEvaluator":
         return CudaEvaluator(problem)
 
 
 class CudaEvaluator:
+    """Each path is planned at its first use, since a sample of the rows is used once and for one task."""
+
     def __init__(self, problem: Problem) -> None:
         self._device, self._penalty = problem.X.device, problem.penalty
+        self._network = (problem.layers, problem.dtype)
+        self._batch_paths: dict[int, Fused | Layered] = {}
         with self._device:
-            network = (problem.layers, problem.dtype, cupy.ascontiguousarray(problem.X))
-            self._targets = Targets.of(problem)
-            # Values take the gradient's path, with its tiles or chunks, and so its bits.
-            self._gradient_path = _path(Task.GRADIENT, *network)
-            self._product_path = _path(Task.PRODUCT, *network)
-            self._matrix_path = Layered(kernels(problem.dtype), problem.layers, network[-1])
+            self._rows = Rows.of_problem(problem)
 
     def value(self, theta: Array) -> float:
         return self._evaluate(theta, with_gradient=False)[0]
@@ -45,23 +49,52 @@ class CudaEvaluator:
     def value_and_grad(self, theta: Array) -> tuple[float, Array]:
         return self._evaluate(theta, with_gradient=True)
 
+    def batch_value_and_grad(self, theta: Array, index: Array) -> tuple[Array, Array]:
+        with self._device:
+            whole, number = self._rows, index.shape[0]
+            scale = whole.scale * whole.number / number
+            rows = whole._replace(chosen=cupy.ascontiguousarray(index), scale=scale)
+            if number not in self._batch_paths:
+                self._batch_paths[number] = _path(Task.GRADIENT, *self._network, rows)
+            theta = cupy.ascontiguousarray(theta)
+            return self._batch_paths[number].evaluate(theta, rows, self._penalty, with_gradient=True)
+
     def gauss_newton_product(self, theta: Array, v: Array) -> Array:
         with self._device:
             theta, v = cupy.ascontiguousarray(theta), cupy.ascontiguousarray(v)
-            return self._product_path.product(theta, v, self._targets, self._penalty)
+            return self._product_path.product(theta, v, self._rows, self._penalty)
 
     def gauss_newton_matrix(self, theta: Array) -> Array:
         with self._device:
-            return self._matrix_path.matrix(cupy.ascontiguousarray(theta), self._targets, self._penalty)
+            return self._matrix_path.matrix(cupy.ascontiguousarray(theta), self._rows, self._penalty)
 
     def _evaluate(self, theta: Array, with_gradient: bool) -> tuple[float, Array]:
         with self._device:
             theta = cupy.ascontiguousarray(theta)
-            value, gradient = self._gradient_path.evaluate(theta, self._targets, self._penalty, with_gradient)
+            # Values take the gradient's path, with its tiles or chunks, and so its bits.
+            value, gradient = self._gradient_path.evaluate(theta, self._rows, self._penalty, with_gradient)
             return value.item(), gradient
 
+    @cached_property
+    def _gradient_path(self) -> Fused | Layered:
+        return _path(Task.GRADIENT, *self._network, self._rows)
 
-def _path(task: Task, layers: Layers, dtype: Any, X: Array) -> Fused | Layered:
-    loaded = kernels(dtype)
-    fitted = plan(layers, loaded.dtype.itemsize, task, X.shape[0], loaded.card)
-    return Layered(loaded, layers, X) if fitted is None else Fused(loaded, fitted, layers, X)
+    @cached_property
+    def _product_path(self) -> Fused | Layered:
+        return _path(Task.PRODUCT, *self._network, self._rows)
+
+    @cached_property
+    def _matrix_path(self) -> Layered:
+        layers, dtype = self._network
+        return Layered(kernels(dtype), _after_rescaling(layers), self._rows)
+
+
+def _path(task: Task, layers: Layers, dtype: Any, rows: Rows) -> Fused | Layered:
+    loaded, layers = kernels(dtype), _after_rescaling(layers)
+    fitted = plan(layers, loaded.dtype.itemsize, task, rows.number, loaded.card)
+    return Layered(loaded, layers, rows) if fitted is None else Fused(loaded, fitted, layers[-1].outputs)
+
+
+def _after_rescaling(layers: Layers) -> Layers:
+    """Both paths rescale the rows as they read them."""
+    return layers[1:] if isinstance(layers[0], RescaleLayer) else layers

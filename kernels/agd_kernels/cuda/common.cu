@@ -12,7 +12,7 @@ constexpr int WARP = 32;
 constexpr int WARPS = THREADS / WARP;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
-// In the order of interface.py.
+// In the order of layers.py and interface.py.
 enum Activation { IDENTITY, RELU, TANH, LOGISTIC, SILU };
 enum Loss { SQUARED, CROSS_ENTROPY };
 
@@ -30,6 +30,53 @@ template <class Function>
 DEVICE Quad quad_of(Function element) {
   return {{element(0), element(1), element(2), element(3)}};
 }
+
+DEVICE Quad plus(Quad values, real shift) {
+  return quad_of([&](int i) { return values.at[i] + shift; });
+}
+
+// ---- Matrices in global memory, as (rows, units) by rows ----
+
+// Up to four elements of a matrix, one under another.
+struct Column {
+  int row, count, units, unit;
+
+  DEVICE long long offset(int i) const { return (long long)(row + i) * units + unit; }
+
+  DEVICE Quad read(const real* matrix) const {
+    return quad_of([&](int i) { return i < count ? matrix[offset(i)] : real(0); });
+  }
+
+  DEVICE void write(real* matrix, Quad values) const {
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+      if (i < count) matrix[offset(i)] = values.at[i];
+  }
+};
+
+DEVICE int unit_index() { return blockIdx.x * WARP + lane_index(); }
+
+// Gives WARP units to each blockIdx.x, and deals the rows, four at a time, to the warps of every blockIdx.y.
+template <class Function>
+DEVICE void for_each_column(int rows, int units, Function visit) {
+  if (unit_index() >= units) return;
+  for (int row = 4 * (blockIdx.y * WARPS + warp_index()); row < rows; row += 4 * WARPS * gridDim.y)
+    visit(Column{row, min(4, rows - row), units, unit_index()});
+}
+
+// ---- The data ----
+
+// Where a row of the problem lies in X, y and the weights. A null `chosen` is every row, in order.
+DEVICE long long stored_row(const long long* chosen, long long row) { return chosen ? chosen[row] : row; }
+
+// X, which is in exactly one of `values` and `bytes`, and its rescaling.
+struct Inputs {
+  const real* values;
+  const unsigned char* bytes;
+  real factor, offset;
+
+  DEVICE real at(long long i) const { return (values ? values[i] : real(bytes[i])) * factor + offset; }
+};
 
 // ---- Activations ----
 
@@ -125,8 +172,9 @@ KERNEL add_up(const real* partials, int count, long long size, const real* base,
 
 // ---- Losses ----
 
-// The fields of launch.py's Targets. Exactly one of `values` and `labels` is set.
+// Exactly one of `values` and `labels` is set.
 struct Targets {
+  const long long* chosen;
   const real* values;
   const int* labels;
   const real* weights;
@@ -141,14 +189,15 @@ struct Targets {
 template <int LANES, class Outputs>
 struct RowLoss {
   const Targets targets;
-  const long long row;
+  const long long row;  // as stored
   const int outputs;
   const Outputs z;
   const double weight;
   real peak, total;  // softmax(z)[j] = exp(z(j) - peak) / total
 
-  DEVICE RowLoss(Targets targets, long long row, int outputs, Outputs z)
-      : targets(targets), row(row), outputs(outputs), z(z), weight(targets.weight(row)), peak(0), total(0) {
+  DEVICE RowLoss(Targets targets, long long number, int outputs, Outputs z)
+      : targets(targets), row(stored_row(targets.chosen, number)), outputs(outputs), z(z),
+        weight(targets.weight(row)), peak(0), total(0) {
     if (targets.loss != CROSS_ENTROPY) return;
     // fmax skips a NaN, which comes back through the total.
     peak = z(0);

@@ -6,14 +6,11 @@ import cupy
 import numpy as np
 from cupy import cublas
 
-from agd_kernels.cuda.launch import Kernels
+from agd_kernels.cuda.launch import Kernels, row_blocks
 from agd_kernels.cuda.plan import ceil_div
-from agd_kernels.cuda.source import THREADS, WARP
-from agd_kernels.interface import ACTIVATIONS, Array, DenseLayer
-
-# Enough blocks down the rows to fill a card, and few enough for their bias gradients to be summed quickly.
-ROW_BLOCKS = 256
-ROWS_PER_BLOCK = 4 * THREADS // WARP
+from agd_kernels.cuda.source import THREADS
+from agd_kernels.interface import Array
+from agd_kernels.layers import ACTIVATIONS, DenseLayer
 
 
 class Trace(NamedTuple):
@@ -29,6 +26,7 @@ class DenseSteps:
 
     def __init__(self, kernels: Kernels, layer: DenseLayer, offset: int) -> None:
         self._kernels, self._layer, self._offset = kernels, layer, offset
+        self._activation = np.int32(ACTIVATIONS.index(layer.activation))
         self._keeps_slope = layer.activation == "silu"
         # Values, kept slopes, and deltas or tangents.
         self.elements_per_row = layer.outputs * (2 + self._keeps_slope)
@@ -49,7 +47,7 @@ class DenseSteps:
 
     def add_gradient(self, trace: Trace, deltas: Array, gradient: Array) -> None:
         """Turn derivatives in the values into derivatives in the sums, in place, and add to `gradient`."""
-        partials = cupy.empty((_row_blocks(deltas), self._layer.outputs), deltas.dtype)
+        partials = cupy.empty((row_blocks(deltas.shape[0]), self._layer.outputs), deltas.dtype)
         self._over_units("start_backward", deltas, trace.kept, partials)
         bias = self._bias(gradient)
         self._kernels.add_up(partials, bias, bias, 1.0)
@@ -59,7 +57,7 @@ class DenseSteps:
         """As `add_gradient`, but with each row's gradient written to its own row of `jacobian`."""
         self._over_units("start_backward", deltas, trace.kept, None)
         (rows, size), layer = jacobian.shape, self._layer
-        grid = (ceil_div(layer.size, THREADS), _row_blocks(deltas))
+        grid = (ceil_div(layer.size, THREADS), row_blocks(rows))
         shape = (np.int32(rows), np.int32(layer.inputs), np.int32(layer.outputs))
         place = (np.int64(self._offset), np.int64(size))
         self._kernels.launch("dense_jacobian", grid, *shape, trace.inputs, deltas, *place, jacobian)
@@ -77,13 +75,7 @@ class DenseSteps:
         return vector[end - self._layer.outputs : end]
 
     def _over_units(self, kernel: str, matrix: Array, *others: Array) -> None:
-        rows, units = matrix.shape
-        scalars = (np.int32(rows), np.int32(units), np.int32(ACTIVATIONS.index(self._layer.activation)))
-        self._kernels.launch(kernel, (ceil_div(units, WARP), _row_blocks(matrix)), *scalars, matrix, *others)
-
-
-def _row_blocks(matrix: Array) -> int:
-    return min(ceil_div(matrix.shape[0], ROWS_PER_BLOCK), ROW_BLOCKS)
+        self._kernels.over_columns(kernel, matrix, self._activation, *others)
 
 
 def _product(left: Array, right: Array) -> Array:

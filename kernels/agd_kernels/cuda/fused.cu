@@ -259,14 +259,12 @@ struct Rows {
   int count;
 };
 
-template <class Input>
-DEVICE void load_inputs(const Plan& plan, const Input* x, Rows rows) {
+DEVICE void load_inputs(const Plan& plan, Inputs data, const long long* chosen, Rows rows) {
   const int inputs = plan.layers[0].units, padded = 4 * quads(inputs);
   const Panel panel(plan.layers[0].values, plan.tile_rows);
-  x += rows.first * inputs;
   for (int index = threadIdx.x; index < plan.tile_rows * padded; index += THREADS) {
     const int row = index / padded, i = index % padded;
-    panel.at(i, row) = row < rows.count && i < inputs ? real(x[row * inputs + i]) : 0;
+    panel.at(i, row) = row < rows.count && i < inputs ? data.at(stored_row(chosen, rows.first + row) * inputs + i) : 0;
   }
 }
 
@@ -299,11 +297,12 @@ DEVICE double apply_loss(const Plan& plan, int task, Targets targets, const real
   return 0;
 }
 
-// X is `x` or `x_bytes`. What a task does not use is null: `direction` is for PRODUCT, `dz` for VJP,
+// What a task does not use is null: `direction` is for PRODUCT, `dz` for VJP,
 // `z` for FORWARD, `partials` (a row per block) for gradients and `losses` (one per block) for values.
 KERNEL __launch_bounds__(THREADS, 2)
-    fused(const Plan plan, int task, const real* x, const unsigned char* x_bytes, long long row_count,
-          const real* y, const int* labels, const real* weights, int loss, double scale, double penalty,
+    fused(const Plan plan, int task, long long row_count, const real* x, const unsigned char* x_bytes,
+          double factor, double offset, const long long* chosen, const real* y, const int* labels,
+          const real* weights, int loss, double scale, double penalty,
           const real* theta, const real* direction, const real* dz, real* z, real* partials, double* losses) {
   for (int index = 1; index <= plan.depth; index++) {
     const Dense dense(plan, index);
@@ -316,8 +315,7 @@ KERNEL __launch_bounds__(THREADS, 2)
   const long long step = (long long)gridDim.x * plan.tile_rows;
   for (long long first = (long long)blockIdx.x * plan.tile_rows; first < row_count; first += step) {
     const Rows rows = {first, int(min(row_count - first, (long long)plan.tile_rows))};
-    if (x) load_inputs(plan, x, rows);
-    else load_inputs(plan, x_bytes, rows);
+    load_inputs(plan, {x, x_bytes, real(factor), real(offset)}, chosen, rows);
     __syncthreads();  // the inputs are in place
 
     for (int index = 1; index <= plan.depth; index++) {
@@ -328,7 +326,7 @@ KERNEL __launch_bounds__(THREADS, 2)
     }
 
     if (task == FORWARD) store_outputs(plan, z, rows);
-    else value += apply_loss(plan, task, {y, labels, weights, loss, scale}, dz, rows);
+    else value += apply_loss(plan, task, {chosen, y, labels, weights, loss, scale}, dz, rows);
 
     for (int index = plan.depth; partials && index >= 1; index--) {
       const Dense dense(plan, index);

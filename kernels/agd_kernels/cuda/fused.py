@@ -3,43 +3,39 @@
 import cupy
 import numpy as np
 
-from agd_kernels.cuda.launch import NO_TARGETS, Kernels, Targets
+from agd_kernels.cuda.launch import Kernels
 from agd_kernels.cuda.plan import Plan, Task
-from agd_kernels.interface import Array, Layers
+from agd_kernels.cuda.rows import Rows
+from agd_kernels.interface import Array
 
 
 class Fused:
-    """A network and its rows. `plan` must have room for the methods that are called."""
+    """A network. `plan` must have room for the methods that are called."""
 
-    def __init__(self, kernels: Kernels, plan: Plan, layers: Layers, X: Array) -> None:
-        self._kernels, self._plan = kernels, plan
-        self._output_shape = (X.shape[0], layers[-1].outputs)
-        X = cupy.ascontiguousarray(X)
-        self._inputs = (*((None, X) if X.dtype == np.uint8 else (X, None)), np.int64(X.shape[0]))
+    def __init__(self, kernels: Kernels, plan: Plan, outputs: int) -> None:
+        self._kernels, self._plan, self._outputs = kernels, plan, outputs
 
-    def forward(self, theta: Array) -> Array:
-        z = cupy.empty(self._output_shape, theta.dtype)
-        self._launch(Task.FORWARD, theta, z=z)
+    def forward(self, theta: Array, rows: Rows) -> Array:
+        z = cupy.empty((rows.number, self._outputs), theta.dtype)
+        self._launch(Task.FORWARD, theta, rows, z=z)
         return z
 
-    def vjp(self, theta: Array, dZ: Array) -> Array:
+    def vjp(self, theta: Array, rows: Rows, dZ: Array) -> Array:
         partials, total = self._sums(theta)
-        self._launch(Task.VJP, theta, dZ=cupy.ascontiguousarray(dZ), partials=partials)
+        self._launch(Task.VJP, theta, rows, dZ=cupy.ascontiguousarray(dZ), partials=partials)
         self._kernels.add_up(partials, total)
         return total
 
-    def evaluate(
-        self, theta: Array, targets: Targets, penalty: float, with_gradient: bool
-    ) -> tuple[Array, Array]:
+    def evaluate(self, theta: Array, rows: Rows, penalty: float, with_gradient: bool) -> tuple[Array, Array]:
         task = Task.GRADIENT if with_gradient else Task.VALUE
         partials, gradient = self._sums(theta) if with_gradient else (None, None)
         losses = cupy.empty(self._plan.blocks, np.float64)
-        self._launch(task, theta, targets, penalty, partials=partials, losses=losses)
+        self._launch(task, theta, rows, penalty, partials=partials, losses=losses)
         return self._kernels.add_up(partials, gradient, theta, penalty, losses), gradient
 
-    def product(self, theta: Array, v: Array, targets: Targets, penalty: float) -> Array:
+    def product(self, theta: Array, v: Array, rows: Rows, penalty: float) -> Array:
         partials, total = self._sums(theta)
-        self._launch(Task.PRODUCT, theta, targets, v=v, partials=partials)
+        self._launch(Task.PRODUCT, theta, rows, v=v, partials=partials)
         self._kernels.add_up(partials, total, v, penalty)
         return total
 
@@ -51,7 +47,7 @@ class Fused:
         self,
         task: Task,
         theta: Array,
-        targets: Targets = NO_TARGETS,
+        rows: Rows,
         penalty: float = 0.0,
         *,
         v: Array = None,
@@ -61,6 +57,13 @@ class Fused:
         losses: Array = None,
     ) -> None:
         plan = self._plan
-        problem = (plan.struct, np.int32(task), *self._inputs, *targets, np.float64(penalty))
+        problem = (
+            plan.struct,
+            np.int32(task),
+            np.int64(rows.number),
+            *rows.inputs,
+            *rows.targets,
+            np.float64(penalty),
+        )
         arrays = (theta, v, dZ, z, partials, losses)
         self._kernels.launch("fused", (plan.blocks,), *problem, *arrays, shared=plan.shared_bytes)

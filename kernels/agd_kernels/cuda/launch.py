@@ -1,42 +1,21 @@
-"""Loading the kernels on a device, and the arguments and final sum that both paths share.
+"""Loading the kernels on a device, and the final sum that both paths share.
 
 CuPy checks nothing about a launch: scalars must be NumPy's, of the declared type; arrays must be
 contiguous and on the current device; None is a null pointer. Everything goes to the current stream.
 """
 
 from functools import cache
-from typing import NamedTuple
 
 import cupy
 import numpy as np
 
 from agd_kernels.cuda import source
 from agd_kernels.cuda.plan import SUM_BYTES, Card, ceil_div
-from agd_kernels.interface import LOSSES, Array, Problem
+from agd_kernels.interface import Array
 
-
-class Targets(NamedTuple):
-    """The five arguments that describe the loss to a kernel."""
-
-    values: Array | None
-    labels: Array | None
-    weights: Array | None
-    loss: np.int32
-    scale: np.float64
-
-    @classmethod
-    def of(cls, problem: Problem) -> "Targets":
-        y = cupy.ascontiguousarray(problem.y)
-        values, labels = (None, y) if problem.has_labels else (y, None)
-        weights = None if problem.weights is None else cupy.ascontiguousarray(problem.weights)
-        return cls(values, labels, weights, np.int32(LOSSES.index(problem.loss)), np.float64(problem.scale))
-
-    def part(self, rows: slice) -> "Targets":
-        values, labels, weights = (None if array is None else array[rows] for array in self[:3])
-        return Targets(values, labels, weights, self.loss, self.scale)
-
-
-NO_TARGETS = Targets(None, None, None, np.int32(0), np.float64(0))
+# Enough blocks down the rows to fill a card, and few enough for their bias gradients to be summed quickly.
+ROW_BLOCKS = 256
+ROWS_PER_BLOCK = 4 * source.THREADS // source.WARP
 
 
 class Kernels:
@@ -57,6 +36,12 @@ class Kernels:
 
     def launch(self, name: str, grid: tuple[int, ...], *arguments: object, shared: int = SUM_BYTES) -> None:
         self._functions[name](grid, (source.THREADS,), arguments, shared_mem=shared)
+
+    def over_columns(self, name: str, matrix: Array, *others: object) -> None:
+        """Launch a kernel that goes over `matrix` with common.cu's `for_each_column`."""
+        rows, units = matrix.shape
+        grid = (ceil_div(units, source.WARP), row_blocks(rows))
+        self.launch(name, grid, np.int32(rows), np.int32(units), matrix, *others)
 
     def add_up(
         self,
@@ -83,6 +68,10 @@ class Kernels:
         )
         self.launch("add_up", grid, *vector, losses, np.int32(loss_count), value)
         return value
+
+
+def row_blocks(rows: int) -> int:
+    return min(ceil_div(rows, ROWS_PER_BLOCK), ROW_BLOCKS)
 
 
 def kernels(dtype: np.dtype) -> Kernels:

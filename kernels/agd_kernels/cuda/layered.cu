@@ -1,41 +1,23 @@
 // What goes between cuBLAS's products when a network runs layer by layer.
 //
-// Matrices are (rows, units), by rows. The kernels of a layer give WARP columns to each blockIdx.x and
-// deal the rows, four at a time, to the warps of every blockIdx.y. Those of a loss give a row to a warp.
+// Matrices are (rows, units), by rows. The kernels of a layer go over them with `for_each_column`, and
+// those of a loss give a row to a warp.
 
 // ---- Layers ----
 
-// Up to four elements of a matrix, one under another.
-struct Column {
-  long long offset;
-  int stride, count;
-
-  DEVICE Quad read(const real* matrix) const {
-    return quad_of([&](int i) { return i < count ? matrix[offset + (long long)i * stride] : real(0); });
-  }
-
-  DEVICE void write(real* matrix, Quad values) const {
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-      if (i < count) matrix[offset + (long long)i * stride] = values.at[i];
-  }
-};
-
-DEVICE int unit_index() { return blockIdx.x * WARP + lane_index(); }
-
-template <class Function>
-DEVICE void for_each_column(int rows, int units, Function visit) {
-  if (unit_index() >= units) return;
-  for (int row = 4 * (blockIdx.y * WARPS + warp_index()); row < rows; row += 4 * WARPS * gridDim.y)
-    visit(Column{(long long)row * units + unit_index(), units, min(4, rows - row)});
-}
-
-DEVICE Quad plus(Quad values, real shift) {
-  return quad_of([&](int i) { return values.at[i] + shift; });
+// inputs = the chosen rows of X, rescaled.
+KERNEL gather_rows(int rows, int units, real* inputs, const long long* chosen, const real* x,
+                   const unsigned char* x_bytes, double factor, double offset) {
+  const Inputs data = {x, x_bytes, real(factor), real(offset)};
+  for_each_column(rows, units, [&](Column column) {
+    column.write(inputs, quad_of([&](int i) {
+      return i < column.count ? data.at(stored_row(chosen, column.row + i) * units + unit_index()) : real(0);
+    }));
+  });
 }
 
 // values = f(values + bias). `kept` is null where the values themselves give the slope.
-KERNEL finish_forward(int rows, int units, int activation, real* values, const real* bias, real* kept) {
+KERNEL finish_forward(int rows, int units, real* values, int activation, const real* bias, real* kept) {
   for_each_column(rows, units, [&](Column column) {
     const Activated result = activate(activation, plus(column.read(values), bias[unit_index()]));
     column.write(values, result.value);
@@ -44,7 +26,7 @@ KERNEL finish_forward(int rows, int units, int activation, real* values, const r
 }
 
 // tangents = f' * (tangents + bias).
-KERNEL finish_tangent(int rows, int units, int activation, real* tangents, const real* bias, const real* kept) {
+KERNEL finish_tangent(int rows, int units, real* tangents, int activation, const real* bias, const real* kept) {
   for_each_column(rows, units, [&](Column column) {
     const Quad sums = plus(column.read(tangents), bias[unit_index()]);
     column.write(tangents, times_slope(activation, column.read(kept), sums));
@@ -52,7 +34,7 @@ KERNEL finish_tangent(int rows, int units, int activation, real* tangents, const
 }
 
 // deltas = f' * deltas. Unless it is null, `partials` gets their column sums, a row for each blockIdx.y.
-KERNEL start_backward(int rows, int units, int activation, real* deltas, const real* kept, real* partials) {
+KERNEL start_backward(int rows, int units, real* deltas, int activation, const real* kept, real* partials) {
   double sum = 0;
   for_each_column(rows, units, [&](Column column) {
     const Quad delta = times_slope(activation, column.read(kept), column.read(deltas));
@@ -112,24 +94,26 @@ DEVICE void for_each_row(Targets targets, int rows, int outputs, const real* z, 
   }
 }
 
-KERNEL loss_gradient(const real* y, const int* labels, const real* weights, int loss, double scale, int rows,
-                     int outputs, const real* z, real* deltas, double* losses) {
+KERNEL loss_gradient(const long long* chosen, const real* y, const int* labels, const real* weights, int loss,
+                     double scale, int rows, int outputs, const real* z, real* deltas, double* losses) {
   double sum = 0;
-  for_each_row({y, labels, weights, loss, scale}, rows, outputs, z,
+  for_each_row({chosen, y, labels, weights, loss, scale}, rows, outputs, z,
                [&](const WarpLoss& row, long long offset) { sum += row.gradient(Writer{deltas + offset}); });
   sum = block_sum(sum);
   if (threadIdx.x == 0) losses[blockIdx.x] += sum;
 }
 
-KERNEL loss_hessian_product(const real* y, const int* labels, const real* weights, int loss, double scale,
-                            int rows, int outputs, const real* z, real* deltas, const real* tangents) {
-  for_each_row({y, labels, weights, loss, scale}, rows, outputs, z, [&](const WarpLoss& row, long long offset) {
-    row.hessian_product(Reader{tangents + offset}, Writer{deltas + offset});
-  });
+KERNEL loss_hessian_product(const long long* chosen, const real* y, const int* labels, const real* weights,
+                            int loss, double scale, int rows, int outputs, const real* z, real* deltas,
+                            const real* tangents) {
+  for_each_row({chosen, y, labels, weights, loss, scale}, rows, outputs, z,
+               [&](const WarpLoss& row, long long offset) {
+                 row.hessian_product(Reader{tangents + offset}, Writer{deltas + offset});
+               });
 }
 
-KERNEL loss_hessian_root(const real* y, const int* labels, const real* weights, int loss, double scale,
-                         int rows, int outputs, const real* z, real* deltas, int column) {
-  for_each_row({y, labels, weights, loss, scale}, rows, outputs, z,
+KERNEL loss_hessian_root(const long long* chosen, const real* y, const int* labels, const real* weights,
+                         int loss, double scale, int rows, int outputs, const real* z, real* deltas, int column) {
+  for_each_row({chosen, y, labels, weights, loss, scale}, rows, outputs, z,
                [&](const WarpLoss& row, long long offset) { row.hessian_root(column, Writer{deltas + offset}); });
 }

@@ -9,10 +9,12 @@ from cupy import cublas
 
 from agd_kernels.cuda.chunks import Chunks
 from agd_kernels.cuda.dense import DenseSteps, Trace
-from agd_kernels.cuda.launch import Kernels, Targets
+from agd_kernels.cuda.launch import Kernels
 from agd_kernels.cuda.plan import ceil_div
+from agd_kernels.cuda.rows import Rows
 from agd_kernels.cuda.source import THREADS, WARP
-from agd_kernels.interface import Array, Layers
+from agd_kernels.interface import Array
+from agd_kernels.layers import Layers
 
 # As many blocks as the largest cards hold at once.
 LOSS_BLOCKS = 1024
@@ -20,17 +22,17 @@ WEIGHTS_PER_BLOCK = 16 * THREADS
 
 
 class Layered:
-    """A network and its rows.
+    """A network, for as many rows as it is built with, and stored in the same way.
 
     The work on a chunk is a method of its own, so that its arrays are freed before the next is begun.
     """
 
-    def __init__(self, kernels: Kernels, layers: Layers, X: Array) -> None:
+    def __init__(self, kernels: Kernels, layers: Layers, like: Rows) -> None:
         *offsets, size = accumulate((layer.size for layer in layers), initial=0)
-        self._kernels, self._X, self._outputs = kernels, X, layers[-1].outputs
+        self._kernels, self._outputs = kernels, layers[-1].outputs
         self._steps = [DenseSteps(kernels, *pair) for pair in zip(layers, offsets, strict=True)]
-        rows, itemsize = X.shape[0], kernels.dtype.itemsize
-        copied = 0 if X.dtype == kernels.dtype and X.flags.c_contiguous else X.shape[1]
+        rows, itemsize = like.number, kernels.dtype.itemsize
+        copied = layers[0].inputs if like.need_gathering else 0
         per_row = copied + sum(step.elements_per_row for step in self._steps)
         # Each kind of work has its own chunks, so that a shortage in one changes no other's rounding.
         self._forward_chunks, self._gradient_chunks, self._product_chunks = (
@@ -40,53 +42,52 @@ class Layered:
         self._matrix_chunks = Chunks(rows, (per_row + size) * itemsize, size * size * itemsize)
         self._loss_blocks = min(max(ceil_div(rows, THREADS // WARP), size // WEIGHTS_PER_BLOCK), LOSS_BLOCKS)
 
-    def forward(self, theta: Array) -> Array:
+    def forward(self, theta: Array, rows: Rows) -> Array:
         def work(chunks: list[slice]) -> Array:
-            z = cupy.empty((self._X.shape[0], self._outputs), theta.dtype)
-            for rows in chunks:
-                z[rows] = self._traces(theta, rows)[-1].values
+            z = cupy.empty((rows.number, self._outputs), theta.dtype)
+            for chunk in chunks:
+                z[chunk] = self._traces(theta, rows.part(chunk))[-1].values
             return z
 
         return self._forward_chunks.run(work)
 
-    def vjp(self, theta: Array, dZ: Array) -> Array:
+    def vjp(self, theta: Array, rows: Rows, dZ: Array) -> Array:
         def work(chunks: list[slice]) -> Array:
             total = cupy.zeros(theta.size, theta.dtype)
-            for rows in chunks:
-                self._add_gradient(theta, self._traces(theta, rows), dZ[rows].copy(order="C"), total)
+            for chunk in chunks:
+                deltas = dZ[chunk].copy(order="C")
+                self._add_gradient(theta, self._traces(theta, rows.part(chunk)), deltas, total)
             return total
 
         return self._gradient_chunks.run(work)
 
-    def evaluate(
-        self, theta: Array, targets: Targets, penalty: float, with_gradient: bool
-    ) -> tuple[Array, Array]:
+    def evaluate(self, theta: Array, rows: Rows, penalty: float, with_gradient: bool) -> tuple[Array, Array]:
         def work(chunks: list[slice]) -> tuple[Array, Array]:
             gradient = _scaled(theta, penalty) if with_gradient else None
             losses = cupy.empty(self._loss_blocks, np.float64)
             self._kernels.launch(
                 "start_losses", losses.shape, theta, np.int64(theta.size), np.float64(penalty), losses
             )
-            for rows in chunks:
-                self._add_losses(theta, rows, targets.part(rows), losses, gradient)
+            for chunk in chunks:
+                self._add_losses(theta, rows.part(chunk), losses, gradient)
             return self._kernels.add_up(losses=losses), gradient
 
         return self._gradient_chunks.run(work)
 
-    def product(self, theta: Array, v: Array, targets: Targets, penalty: float) -> Array:
+    def product(self, theta: Array, v: Array, rows: Rows, penalty: float) -> Array:
         def work(chunks: list[slice]) -> Array:
             total = _scaled(v, penalty)
-            for rows in chunks:
-                self._add_product(theta, v, rows, targets.part(rows), total)
+            for chunk in chunks:
+                self._add_product(theta, v, rows.part(chunk), total)
             return total
 
         return self._product_chunks.run(work)
 
-    def matrix(self, theta: Array, targets: Targets, penalty: float) -> Array:
+    def matrix(self, theta: Array, rows: Rows, penalty: float) -> Array:
         def work(chunks: list[slice]) -> Array:
             total = cupy.zeros((theta.size, theta.size), theta.dtype)
-            for rows in chunks:
-                self._add_upper_triangle(theta, rows, targets.part(rows), total)
+            for chunk in chunks:
+                self._add_upper_triangle(theta, rows.part(chunk), total)
             self._kernels.launch(
                 "finish_matrix", theta.shape, np.int64(theta.size), np.float64(penalty), total
             )
@@ -94,46 +95,47 @@ class Layered:
 
         return self._matrix_chunks.run(work)
 
-    def _add_losses(
-        self, theta: Array, rows: slice, targets: Targets, losses: Array, gradient: Array
-    ) -> None:
+    def _add_losses(self, theta: Array, rows: Rows, losses: Array, gradient: Array) -> None:
         traces = self._traces(theta, rows)
-        deltas = self._loss_deltas("loss_gradient", traces, targets, losses)
+        deltas = self._loss_deltas("loss_gradient", traces, rows, losses)
         if gradient is not None:
             self._add_gradient(theta, traces, deltas, gradient)
 
-    def _add_product(self, theta: Array, v: Array, rows: slice, targets: Targets, total: Array) -> None:
+    def _add_product(self, theta: Array, v: Array, rows: Rows, total: Array) -> None:
         traces, tangents = self._traces(theta, rows), None
         for step, trace in zip(self._steps, traces, strict=True):
             tangents = step.tangent(theta, v, trace, tangents)
         self._add_gradient(
-            theta, traces, self._loss_deltas("loss_hessian_product", traces, targets, tangents), total
+            theta, traces, self._loss_deltas("loss_hessian_product", traces, rows, tangents), total
         )
 
-    def _add_upper_triangle(self, theta: Array, rows: slice, targets: Targets, total: Array) -> None:
+    def _add_upper_triangle(self, theta: Array, rows: Rows, total: Array) -> None:
         """With B = LLᵀ, add (LᵀJ)ᵀ(LᵀJ), holding LᵀJ for one column of L at a time."""
         traces = self._traces(theta, rows)
         jacobian = cupy.empty((traces[0].inputs.shape[0], theta.size), theta.dtype)
         for column in range(self._outputs):
-            roots = self._loss_deltas("loss_hessian_root", traces, targets, np.int32(column))
+            roots = self._loss_deltas("loss_hessian_root", traces, rows, np.int32(column))
             for step, trace, deltas in self._downwards(theta, traces, roots):
                 step.fill_jacobian(trace, deltas, jacobian)
             cublas.syrk("T", jacobian, out=total, beta=1.0, lower=False)
 
-    def _traces(self, theta: Array, rows: slice) -> list[Trace]:
-        traces, values = [], cupy.ascontiguousarray(self._X[rows], theta.dtype)
+    def _traces(self, theta: Array, rows: Rows) -> list[Trace]:
+        traces, values = [], self._gathered(rows) if rows.need_gathering else rows.X
         for step in self._steps:
             traces.append(step.forward(theta, values))
             values = traces[-1].values
         return traces
 
-    def _loss_deltas(
-        self, kernel: str, traces: list[Trace], targets: Targets, last_argument: object
-    ) -> Array:
+    def _gathered(self, rows: Rows) -> Array:
+        inputs = cupy.empty((rows.number, rows.X.shape[1]), self._kernels.dtype)
+        self._kernels.over_columns("gather_rows", inputs, rows.chosen, *rows.inputs)
+        return inputs
+
+    def _loss_deltas(self, kernel: str, traces: list[Trace], rows: Rows, last_argument: object) -> Array:
         z = traces[-1].values
         deltas = cupy.empty(z.shape, z.dtype)
         shape = (np.int32(z.shape[0]), np.int32(z.shape[1]))
-        self._kernels.launch(kernel, (self._loss_blocks,), *targets, *shape, z, deltas, last_argument)
+        self._kernels.launch(kernel, (self._loss_blocks,), *rows.targets, *shape, z, deltas, last_argument)
         return deltas
 
     def _add_gradient(self, theta: Array, traces: list[Trace], output_deltas: Array, total: Array) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agd_kernels.cuda.source import MAX_DEPTH, THREADS
-from agd_kernels.interface import ACTIVATIONS, Layers
+from agd_kernels.layers import ACTIVATIONS, DenseLayer, Layers
 
 # A warp takes 32 rows of a product, and a thread takes one row of the loss.
 TILE_ROWS = (256, 128, 64, 32)
@@ -61,6 +61,8 @@ def plan(layers: Layers, itemsize: int, task: Task, rows: int, card: Card) -> Pl
     Two resident blocks come first, since one works while the other waits at a barrier. Then comes the
     largest tile that still leaves one for every multiprocessor.
     """
+    if not all(isinstance(layer, DenseLayer) for layer in layers):
+        return None
     if len(layers) > MAX_DEPTH or sum(layer.size for layer in layers) * itemsize > card.shared_per_block:
         return None
     layouts = {tile: _layout(layers, itemsize, task, tile) for tile in TILE_ROWS}
