@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import agd
 from benchmarks.workloads import Workload
 
 
@@ -26,18 +27,69 @@ def _parts(work: Workload, theta: np.ndarray) -> list[np.ndarray]:
     return [part.copy() for pair in work.net.unpack(theta) for part in pair]
 
 
-def pytorch(work: Workload, X: np.ndarray, y: np.ndarray, chunk: int, compiled: bool = False) -> Contender:
+class InPytorch:
+    """A network as PyTorch would have it: channels first, in either memory format."""
+
+    def __init__(self, net: agd.Network, channels_last: bool = True) -> None:
+        import torch
+
+        self.torch, self.net = torch, net
+        self.format = torch.channels_last if channels_last else torch.contiguous_format
+
+    def inputs(self, X: Any) -> Any:
+        if len(self.net.input_shape) == 1:
+            return X
+        return X.reshape(-1, *self.net.input_shape).permute(0, 3, 1, 2).contiguous(memory_format=self.format)
+
+    def parameters(self, theta: Any) -> list[Any]:
+        """From a flat tensor."""
+        parts = [part for pair in self.net.unpack(theta) for part in pair]
+        parts = [
+            p.permute(3, 2, 0, 1).clone(memory_format=self.format) if p.ndim == 4 else p.clone()
+            for p in parts
+        ]
+        return [part.requires_grad_() for part in parts]
+
+    def flat(self, parts: list[Any]) -> np.ndarray:
+        return np.concatenate(
+            [(p.permute(2, 3, 1, 0) if p.ndim == 4 else p).cpu().numpy().ravel() for p in parts]
+        )
+
+    def forward(self, parts: list[Any], z: Any) -> Any:
+        torch, weights = self.torch, iter(parts)
+        for layer in self.net.layers:
+            if isinstance(layer, agd.MaxPool):
+                z = torch.nn.functional.max_pool2d(z, layer.size)
+                continue
+            W, b = next(weights), next(weights)
+            if isinstance(layer, agd.Conv):
+                z = torch.conv2d(z, W, b, padding=layer.size[0] // 2 if layer.padding == "same" else 0)
+            else:
+                z = torch.addmm(b, z.permute(0, 2, 3, 1).flatten(1) if z.ndim == 4 else z, W)
+            z = z if layer.activation == "identity" else getattr(torch, layer.activation)(z)
+        return z
+
+    def loss(self, name: str, z: Any, y: Any) -> Any:
+        """Summed over the rows."""
+        functions = self.torch.nn.functional
+        return (functions.mse_loss if name == "squared" else functions.cross_entropy)(z, y, reduction="sum")
+
+
+def pytorch(
+    work: Workload,
+    X: np.ndarray,
+    y: np.ndarray,
+    chunk: int,
+    compiled: bool = False,
+    channels_last: bool = True,
+) -> Contender:
     import torch
 
-    activation = getattr(torch, work.activation)
-    chunks = list(zip(torch.tensor(X).split(chunk), torch.tensor(y).split(chunk), strict=True))
+    model = InPytorch(work.net, channels_last)
+    chunks = list(zip(model.inputs(torch.tensor(X)).split(chunk), torch.tensor(y).split(chunk), strict=True))
 
-    def share(parts: list[Any], z: Any, targets: Any) -> Any:
-        for W, b in zip(parts[:-2:2], parts[1:-2:2], strict=True):
-            z = activation(torch.addmm(b, z, W))
-        z = torch.addmm(parts[-1], z, parts[-2])
-        loss = torch.nn.functional.mse_loss if work.loss == "squared" else torch.nn.functional.cross_entropy
-        return loss(z, targets, reduction="sum") / work.rows
+    def share(parts: list[Any], inputs: Any, targets: Any) -> Any:
+        return model.loss(work.loss, model.forward(parts, inputs), targets) / work.rows
 
     if compiled:
         # Earlier workloads would count towards the limit past which it stops compiling.
@@ -55,7 +107,7 @@ def pytorch(work: Workload, X: np.ndarray, y: np.ndarray, chunk: int, compiled: 
         return total, [part.grad for part in parts]
 
     return Contender(
-        evaluate, lambda x: [torch.tensor(p, requires_grad=True) for p in _parts(work, x)], _flatten
+        evaluate, lambda theta: model.parameters(torch.tensor(theta)), lambda r: (r[0], model.flat(r[1]))
     )
 
 
@@ -67,7 +119,7 @@ def jax_loss(work: Workload) -> Callable[..., Any]:
 
     def share(parts: list[Any], z: Any, y: Any) -> Any:
         for W, b in zip(parts[:-2:2], parts[1:-2:2], strict=True):
-            z = getattr(jax.nn, work.activation)(z @ W + b)
+            z = getattr(jax.nn, work.net.layers[0].activation)(z @ W + b)
         z = z @ parts[-2] + parts[-1]
         if work.loss == "squared":
             return ((z - y) ** 2).sum() / work.rows
@@ -103,11 +155,13 @@ def scikit_learn(work: Workload, X: np.ndarray, y: np.ndarray, chunk: int) -> Co
     """Its private backward pass, without the copying that its own L-BFGS adds."""
     from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-    squared, depth = work.loss == "squared", len(work.widths) - 1
-    model = (MLPRegressor if squared else MLPClassifier)(hidden_layer_sizes=work.widths[1:-1], alpha=0, max_iter=1)
+    squared, depth = work.loss == "squared", len(work.net.layers)
+    model = (MLPRegressor if squared else MLPClassifier)(
+        hidden_layer_sizes=[layer.units for layer in work.net.layers[:-1]], alpha=0, max_iter=1
+    )
     with warnings.catch_warnings(action="ignore"):
-        model.set_params(activation=work.activation).fit(X[:200], y[:200].ravel())
-    targets = y if squared else np.eye(work.widths[-1], dtype=X.dtype)[y]
+        model.set_params(activation=work.net.layers[0].activation).fit(X[:200], y[:200].ravel())
+    targets = y if squared else np.eye(work.net.outputs, dtype=X.dtype)[y]
     # Its squared loss has a factor of ½.
     factor = (2 if squared else 1) * chunk / work.rows
 

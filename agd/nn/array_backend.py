@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from array_api_compat import array_namespace, device
 
 from agd.arrays import Array, on_device_of, widest_float
-from agd.nn import activations, losses
-from agd_kernels.interface import Layers, Problem
+from agd.nn import losses, steps
+from agd_kernels.interface import Problem
+from agd_kernels.layers import ConvLayer, DenseLayer, Layers, WindowLayer
 
 # Rows go through in chunks of about this many activations, so memory does not grow with the data.
 CHUNK_VALUES = 2**22
@@ -29,18 +30,26 @@ def quietly(compute: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
     return without_warnings
 
 
-def unpack(layers: Layers, theta: Array) -> list[tuple[Array, Array]]:
-    xp, pairs, start = array_namespace(theta), [], 0
+def split(layers: Layers, theta: Array) -> list[Any]:
+    """Each layer's (W, b), with W as a matrix, or None if it has no weights."""
+    xp, pairs, start = array_namespace(theta), list[Any](), 0
     for layer in layers:
-        end = start + layer.size
-        W = xp.reshape(theta[start : end - layer.outputs], (layer.inputs, layer.outputs))
-        pairs.append((W, theta[end - layer.outputs : end]))
-        start = end
+        if isinstance(layer, DenseLayer | ConvLayer):
+            matrix = xp.reshape(theta[start : start + layer.size], (-1, layer.weight_shape[-1]))
+            pairs.append((matrix[:-1, :], matrix[-1, :]))
+            start += layer.size
+        else:
+            pairs.append(None)
     return pairs
 
 
 def chunks(layers: Layers, rows: int, extra_per_row: int = 0) -> Iterator[slice]:
-    per_row = layers[0].inputs + sum(layer.outputs for layer in layers) + extra_per_row
+    windows = (
+        x.positions * x.down.window * x.across.window * x.channels
+        for x in layers
+        if isinstance(x, WindowLayer)
+    )
+    per_row = layers[0].inputs + sum(layer.outputs for layer in layers) + sum(windows) + extra_per_row
     step = max(1, CHUNK_VALUES // per_row)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
@@ -50,40 +59,32 @@ class Pass:
 
     def __init__(self, layers: Layers, theta: Array, X: Array) -> None:
         self.xp = xp = array_namespace(theta)
-        self.layers, self.weights = layers, unpack(layers, theta)
-        self.inputs, self.slopes = [], []
-        self.z = xp.astype(X, theta.dtype, copy=False)
-        for layer, (W, b) in zip(layers, self.weights, strict=True):
-            self.inputs.append(self.z)
-            self.z, slope = activations.BY_NAME[layer.activation](xp, self.z @ W + b)
-            self.slopes.append(slope)
+        self.z, taken = xp.astype(X, theta.dtype, copy=False), []
+        for layer, weights in zip(layers, split(layers, theta), strict=True):
+            taken.append(steps.step(xp, layer, weights, self.z))
+            self.z = taken[-1].z
+        first_with_weights = next(number for number, layer in enumerate(layers) if layer.size)
+        self.layers, self.steps = layers[first_with_weights:], taken[first_with_weights:]
 
     def jvp(self, v: Array) -> Array:
         tangent = None
-        for a, slope, (W, _), (V, c) in zip(
-            self.inputs, self.slopes, self.weights, unpack(self.layers, v), strict=True
-        ):
-            tangent = slope * (a @ V + c if tangent is None else a @ V + c + tangent @ W)
+        for step, change in zip(self.steps, split(self.layers, v), strict=True):
+            tangent = step.jvp(tangent, change)
         return tangent
 
     def vjp(self, dZ: Array) -> Array:
-        parts = []
-        for a, delta in zip(self.inputs, self._deltas(dZ), strict=True):
-            parts += [self.xp.reshape(a.T @ delta, (-1,)), self.xp.sum(delta, axis=0)]
+        parts: list[Array] = []
+        for step in reversed(self.steps):
+            own, dZ = step.vjp(dZ, to_inputs=step is not self.steps[0])
+            parts = own + parts
         return self.xp.concat(parts)
 
     def vjp_by_row(self, dZ: Array) -> Array:
-        parts = []
-        for a, delta in zip(self.inputs, self._deltas(dZ), strict=True):
-            parts += [self.xp.reshape(a[:, :, None] * delta[:, None, :], (a.shape[0], -1)), delta]
+        parts: list[Array] = []
+        for step in reversed(self.steps):
+            own, dZ = step.vjp_by_row(dZ)
+            parts = own + parts
         return self.xp.concat(parts, axis=1)
-
-    def _deltas(self, dZ: Array) -> list[Array]:
-        """The gradient in each layer's x @ W + b."""
-        deltas = [dZ * self.slopes[-1]]
-        for (W, _), slope in zip(self.weights[:0:-1], self.slopes[-2::-1], strict=True):
-            deltas.append((deltas[-1] @ W.T) * slope)
-        return deltas[::-1]
 
 
 class ArrayBackend:
@@ -113,11 +114,19 @@ class ArrayEvaluator:
     @quietly
     @on_device_of("theta")
     def value(self, theta: Array) -> float:
-        return self._f(theta, sum(self._total(loss, w) for _, loss, w in self._passes(theta)))
+        return float(self._f(theta, sum(self._total(loss, w) for _, loss, w in self._passes(theta))))
+
+    def value_and_grad(self, theta: Array) -> tuple[float, Array]:
+        value, gradient = self._value_and_grad(theta)
+        return float(value), gradient
+
+    @on_device_of("theta")
+    def batch_value_and_grad(self, theta: Array, index: Array) -> tuple[Array, Array]:
+        return ArrayEvaluator(self.problem.batch(index))._value_and_grad(theta)
 
     @quietly
     @on_device_of("theta")
-    def value_and_grad(self, theta: Array) -> tuple[float, Array]:
+    def _value_and_grad(self, theta: Array) -> tuple[Array, Array]:
         total, gradient = 0.0, 0.0
         for forward, loss, w in self._passes(theta):
             total = total + self._total(loss, w)
@@ -147,19 +156,23 @@ class ArrayEvaluator:
     def _passes(self, theta: Array, extra_per_row: int = 0) -> Iterator[tuple[Pass, losses.Loss, Array]]:
         """For each chunk: its forward pass, its loss, and its weights as a column."""
         xp, problem = self.xp, self.problem
-        for rows in chunks(problem.layers, problem.X.shape[0], extra_per_row):
-            forward, y = Pass(problem.layers, theta, problem.X[rows, :]), problem.y[rows, ...]
+        for rows in chunks(problem.layers, problem.rows, extra_per_row):
+            forward, y = Pass(problem.layers, theta, self._pick(problem.X, rows)), self._pick(problem.y, rows)
             if problem.has_labels:
                 y = xp.astype(y[:, None] == self.classes, theta.dtype)
-            w = xp.ones_like(y[:, 0]) if problem.weights is None else problem.weights[rows]
+            w = xp.ones_like(y[:, 0]) if problem.weights is None else self._pick(problem.weights, rows)
             yield forward, losses.BY_NAME[problem.loss](xp, forward.z, y), w[:, None]
+
+    def _pick(self, array: Array, rows: slice) -> Array:
+        index = self.problem.index
+        return array[rows, ...] if index is None else self.xp.take(array, index[rows], axis=0)
 
     def _total(self, loss: losses.Loss, w: Array) -> Array:
         return self.xp.sum(self.xp.astype(loss.values * w[:, 0], self.sum_dtype))
 
-    def _f(self, theta: Array, total: Array) -> float:
+    def _f(self, theta: Array, total: Array) -> Array:
         f = self.problem.scale * total
         if self.problem.penalty:
             wide = self.xp.astype(theta, self.sum_dtype, copy=False)
             f = f + self.problem.penalty / 2 * (wide @ wide)
-        return float(f)
+        return f

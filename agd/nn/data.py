@@ -44,7 +44,8 @@ def as_inputs(X: Any, input_shape: tuple[int, ...]) -> Array:
     X = as_array("X", X)
     xp, inputs = array_namespace(X), math.prod(input_shape)
     if X.shape[1:] != (inputs,):
-        if X.shape[1:] != input_shape:
+        # Images of one channel may leave that axis out.
+        if input_shape not in (X.shape[1:], (*X.shape[1:], 1)) or X.ndim < 2:
             expected = ", ".join(map(str, input_shape))
             raise ValueError(f"X has shape {tuple(X.shape)} but the network takes (rows, {expected})")
         X = xp.reshape(X, (X.shape[0], inputs))

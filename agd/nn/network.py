@@ -11,9 +11,9 @@ from array_api_compat import array_namespace, device
 from agd.arrays import Array, on_device_of
 from agd.nn import backends, data
 from agd.nn.arguments import one_of, positive_integer
-from agd.nn.array_backend import unpack
-from agd.nn.layers import Dense
-from agd_kernels.interface import ACTIVATIONS, DenseLayer, Layers
+from agd.nn.array_backend import split
+from agd.nn.layers import Dense, Layer, Rescale
+from agd_kernels.layers import ACTIVATIONS, ConvLayer, DenseLayer, Layers
 
 # The kernels index weights with 32 bits, and L-BFGS would need 200 GB at this size.
 MAX_WEIGHTS = 2**31 - 1
@@ -27,17 +27,19 @@ class Network:
     """
 
     input_shape: tuple[int, ...]
-    layers: tuple[Dense, ...]
+    layers: tuple[Layer, ...]
 
-    def __init__(self, input_shape: int | Sequence[int], layers: Sequence[Dense]) -> None:
+    def __init__(self, input_shape: int | Sequence[int], layers: Sequence[Layer]) -> None:
         sizes = input_shape if isinstance(input_shape, Sequence) else [input_shape]
         object.__setattr__(self, "input_shape", tuple(positive_integer("input_shape", n) for n in sizes))
         object.__setattr__(self, "layers", tuple(layers))
         if not self.input_shape or not self.layers:
             raise ValueError("a network needs an input_shape and at least one layer")
         for number, layer in enumerate(self.layers):
-            if not isinstance(layer, Dense):
+            if not isinstance(layer, Layer) or (number and isinstance(layer, Rescale)):
                 raise TypeError(f"layers[{number}] must be a layer such as agd.Dense(10), not {layer!r}")
+        if self.size == 0:
+            raise ValueError("a network needs at least one layer with weights")
         if self.size > MAX_WEIGHTS:
             raise ValueError(f"the network has {self.size:,} weights; the limit is {MAX_WEIGHTS:,}")
 
@@ -47,7 +49,7 @@ class Network:
 
     @property
     def outputs(self) -> int:
-        return self.layers[-1].units
+        return self._shapes[-1].outputs
 
     @cached_property
     def size(self) -> int:
@@ -55,8 +57,18 @@ class Network:
 
     @cached_property
     def _shapes(self) -> Layers:
-        inputs = [self.inputs, *(layer.units for layer in self.layers)]
-        return tuple(DenseLayer(n, x.units, x.activation) for n, x in zip(inputs, self.layers, strict=False))
+        shape, layers = self.input_shape, []
+        for number, layer in enumerate(self.layers):
+            try:
+                sized, shape = layer._sized(shape)
+            except ValueError as error:
+                raise ValueError(f"layers[{number}], {layer}: {error}") from None
+            layers.append(sized)
+        return tuple(layers)
+
+    @property
+    def _with_weights(self) -> list[DenseLayer | ConvLayer]:
+        return [layer for layer in self._shapes if isinstance(layer, DenseLayer | ConvLayer)]
 
     def init(self, seed: int | None = 0, like: Array = None) -> Array:
         """Return random starting weights, the same numbers on every backend.
@@ -66,9 +78,10 @@ class Network:
         """
         random = np.random.default_rng(seed)
         parts = []
-        for inputs, outputs, activation in self._shapes:
+        for layer in self._with_weights:
+            inputs, outputs = math.prod(layer.weight_shape[:-1]), layer.weight_shape[-1]
             # He's bound keeps the variance through rectifiers, Glorot's through the others.
-            bound = math.sqrt(6 / (inputs if activation in ("relu", "silu") else inputs + outputs))
+            bound = math.sqrt(6 / (inputs if layer.activation in ("relu", "silu") else inputs + outputs))
             parts.append(random.uniform(-bound, bound, inputs * outputs))
             # With zero biases every unit would bend at the origin.
             parts.append(random.uniform(-1, 1, outputs) / math.sqrt(inputs))
@@ -79,10 +92,15 @@ class Network:
         return array_namespace(like).asarray(theta, dtype=data.compute_dtype(like), device=device(like))
 
     def unpack(self, theta: Array) -> list[tuple[Array, Array]]:
-        """Return [(W, b), ...], with W of shape (inputs, outputs). They are views where arrays have them."""
+        """Return [(W, b), ...] for the layers that have weights. They are views where arrays have them.
+
+        A dense W is (inputs, outputs), and a convolution's (height, width, channels, filters).
+        """
         theta = data.as_array("theta", theta)
         data.require_shape("theta", theta, (self.size,))
-        return unpack(self._shapes, theta)
+        xp, layers = array_namespace(theta), self._with_weights
+        pairs = zip(layers, split(tuple(layers), theta), strict=True)
+        return [(xp.reshape(W, layer.weight_shape), b) for layer, (W, b) in pairs]
 
     @on_device_of("X")
     def forward(self, theta: Array, X: Array, *, backend: str = "auto") -> Array:

@@ -1,7 +1,10 @@
 """The function that training minimises: f(θ) = θᵀθ / (2C) + the weighted mean of the loss."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
@@ -14,6 +17,7 @@ from agd.nn import backends, data
 from agd.nn.arguments import one_of
 from agd.nn.network import Network
 from agd_kernels.interface import LOSSES, Backend, Problem
+from agd_kernels.layers import WindowLayer
 
 
 class NetworkObjective:
@@ -21,8 +25,9 @@ class NetworkObjective:
 
     def __init__(self, kernels: Backend, problem: Problem) -> None:
         self.backend, self.loss = kernels.name, problem.loss
-        self.rows, self.outputs = problem.X.shape[0], problem.layers[-1].outputs
+        self.rows, self.outputs = problem.rows, problem.layers[-1].outputs
         self.size = sum(layer.size for layer in problem.layers)
+        self.has_matrix = not any(isinstance(layer, WindowLayer) for layer in problem.layers)
         self._kernels, self._problem = kernels, problem
         self._evaluator = kernels.evaluator(problem)
         self._check = data.VectorCheck(problem.X, self.size)
@@ -48,19 +53,39 @@ class NetworkObjective:
         return self._evaluator.gauss_newton_product(theta, v)
 
     def gauss_newton_matrix(self, theta: Array) -> Array:
-        """For the solver: the whole matrix of `gauss_newton_product`."""
+        """For the solver: the whole matrix of `gauss_newton_product`, if `has_matrix`."""
+        if not self.has_matrix:
+            raise ValueError("method 'lm' needs a dense network; with Conv or MaxPool use 'gauss-newton'")
         self._check("theta", theta)
         return self._evaluator.gauss_newton_matrix(theta)
 
     def subset(self, rows: NDArray[np.integer]) -> "NetworkObjective":
         """For the solver: the same objective, as a mean over these rows."""
-        whole, xp = self._problem, array_namespace(self._problem.X)
-        index = backends.place("rows", rows, whole.X)
-        X, y, weights = (
-            a if a is None else xp.take(a, index, axis=0) for a in (whole.X, whole.y, whole.weights)
-        )
-        part = replace(whole, X=X, y=y, weights=weights, scale=_scale(X, weights))
-        return NetworkObjective(self._kernels, part)
+        whole, index = self._problem, self._index(rows)
+        weights = whole.weights
+        weights = None if weights is None else array_namespace(index).take(weights, index)
+        return NetworkObjective(self._kernels, replace(whole, index=index, scale=_scale(len(rows), weights)))
+
+    def batches(self, rows: NDArray[np.integer], count: int) -> list[Callable[[Array], tuple[Array, Array]]]:
+        """For training: cut these rows into `count` even batches, without copying the data.
+
+        Each takes θ to unbiased estimates of f and ∇f. On a device f is a 0-d array, so nothing waits.
+        """
+        index, edges = self._index(rows), [k * len(rows) // count for k in range(count + 1)]
+        evaluate = self._evaluator.batch_value_and_grad
+
+        def estimate(index: Array, theta: Array) -> tuple[Array, Array]:
+            self._check("theta", theta)
+            return evaluate(theta, index)
+
+        return [partial(estimate, index[start:stop]) for start, stop in pairwise(edges)]
+
+    def _index(self, rows: NDArray[np.integer]) -> Array:
+        """The numbers in X of this objective's rows. The kernels read wherever these point."""
+        if not (len(rows) and 0 <= rows.min() <= rows.max() < self.rows):
+            raise ValueError(f"rows must be one or more numbers from 0 to {self.rows - 1}")
+        known, index = self._problem.index, backends.place("rows", rows.astype(np.int64), self._problem.X)
+        return index if known is None else array_namespace(known).take(known, index)
 
 
 @on_device_of("X")
@@ -92,7 +117,9 @@ def objective(
     kernels, X = backends.choose(backend, X)
     y = _targets(data.as_array("y", y), X, net.outputs, loss)
     weights = None if sample_weight is None else data.as_weights(sample_weight, X)
-    problem = Problem(net._shapes, data.compute_dtype(X), X, y, weights, loss, _scale(X, weights), penalty)
+    problem = Problem(
+        net._shapes, data.compute_dtype(X), X, y, weights, loss, _scale(X.shape[0], weights), penalty
+    )
     return NetworkObjective(kernels, problem)
 
 
@@ -116,9 +143,9 @@ def _targets(y: Array, X: Array, outputs: int, loss: str) -> Array:
     return y
 
 
-def _scale(X: Array, weights: Array | None) -> float:
+def _scale(rows: int, weights: Array | None) -> float:
     if weights is None:
-        return 1 / X.shape[0]
+        return 1 / rows
     xp = array_namespace(weights)
     total = float(xp.sum(weights, dtype=widest_float(weights)))
     # A sample of the rows may have drawn no weight at all.

@@ -1,31 +1,18 @@
 """What a backend is given and what it computes.
 
-θ is flat. Each layer in turn contributes W, (inputs, outputs) by rows, and then b. Callers have
-checked every shape, dtype and label, and θ, v, dZ and the arrays of a `Problem` are on one device.
-Any of them may be strided or read-only.
+Callers have checked every shape, dtype and label, and θ, v, dZ and the arrays of a `Problem` are on
+one device. Any of them may be strided or read-only.
 """
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from agd_kernels.layers import Layers
 
 Array = Any
 
 # Kernels know these by position.
-ACTIVATIONS = ("identity", "relu", "tanh", "logistic", "silu")
 LOSSES = ("squared", "cross_entropy")
-
-
-class DenseLayer(NamedTuple):
-    inputs: int
-    outputs: int
-    activation: str
-
-    @property
-    def size(self) -> int:
-        return (self.inputs + 1) * self.outputs
-
-
-Layers = tuple[DenseLayer, ...]
 
 
 @dataclass(frozen=True)
@@ -40,10 +27,19 @@ class Problem:
     loss: str
     scale: float
     penalty: float
+    index: Array | None = None  # the int64 numbers of the rows that count, which are not copied; None is all
+
+    @property
+    def rows(self) -> int:
+        return int((self.X if self.index is None else self.index).shape[0])
 
     @property
     def has_labels(self) -> bool:
         return bool(self.y.ndim == 1)
+
+    def batch(self, index: Array) -> "Problem":
+        """The problem on these rows, with `scale` raised to make up for there being fewer."""
+        return replace(self, index=index, scale=self.scale * self.rows / index.shape[0])
 
 
 class Evaluator(Protocol):
@@ -54,11 +50,17 @@ class Evaluator(Protocol):
 
     def value_and_grad(self, theta: Array) -> tuple[float, Array]: ...
 
+    def batch_value_and_grad(self, theta: Array, index: Array) -> tuple[Array | float, Array]:
+        """The same for `problem.batch(index)`.
+
+        A device is not waited for: the value may be a 0-d array there.
+        """
+
     def gauss_newton_product(self, theta: Array, v: Array) -> Array:
         """(penalty · I + scale · Σᵢ wᵢ JᵢᵀBᵢJᵢ) v, with Jᵢ = ∂z/∂θ and Bᵢ the loss's Hessian in z."""
 
     def gauss_newton_matrix(self, theta: Array) -> Array:
-        """That matrix, whole and symmetric, summed over chunks of rows."""
+        """That matrix, whole and symmetric, summed over chunks of rows. Not for convolutions or pools."""
 
 
 class Backend(Protocol):

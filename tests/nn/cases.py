@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import agd
+from agd.nn.layers import Rescale
 
 TOLERANCE = {np.dtype("float32"): 2e-5, np.dtype("float64"): 1e-12}
 
@@ -60,6 +61,7 @@ SMALL = {
     "no-hidden-layer": case(agd.mlp([17, 2]), 33, loss="cross_entropy"),
     "one-of-everything": case(agd.mlp([1, 1, 1], "tanh"), 1),
     "last-layer-activated": case(MIXED, 26, weighted=True, C=0.5),
+    "rescaled": case(agd.Network(11, [Rescale(0.25, 0.5), *agd.mlp([11, 4, 2]).layers]), 31),
     "deep": case(agd.mlp([2, 3, 1, 4, 2, 5, 3, 2], "tanh"), 19),
 }
 LARGE = {
@@ -67,6 +69,59 @@ LARGE = {
     "257": case(agd.mlp([33, 257, 10], "relu"), 101, loss="cross_entropy", C=100.0),
     "many-inputs": case(agd.mlp([421, 131, 3], "silu"), 67, weighted=True),
     "many-rows": case(agd.mlp([3, 10, 2], "tanh"), 5003, weighted=True, C=10.0),
+}
+
+Conv, MaxPool, Dense = agd.Conv, agd.MaxPool, agd.Dense
+SAME = {"padding": "same"}
+
+
+def images(shape, layers, rows, **options):
+    return case(agd.Network(shape, layers), rows, **options)
+
+
+SMALL_IMAGES = {
+    "conv-pool": images((7, 5, 2), [Conv(3, 3, activation="relu", **SAME), MaxPool(2), Dense(2)], 9),
+    "conv-strided": images(
+        (6, 9, 1),
+        [Conv(4, (2, 4), stride=(1, 2), activation="tanh", **SAME), Conv(2, 3, stride=2), Dense(3)],
+        27,
+        loss="cross_entropy",
+        weighted=True,
+        C=7.0,
+    ),
+    "conv-silu-overlapping-pool": images(
+        (5, 6, 3),
+        [Conv(2, 2, activation="silu"), MaxPool(3, stride=2, **SAME), Dense(3, "tanh"), Dense(1)],
+        5,
+    ),
+    "pool-first-and-last": images(
+        (9, 8, 2),
+        [MaxPool((2, 1)), Conv(3, 1, activation="logistic"), MaxPool(2, stride=1), MaxPool((1, 3))],
+        4,
+        weighted=True,
+    ),
+    "conv-last": images((3, 2, 1), [Rescale(0.5, -1.0), Conv(2, 5, activation="tanh", **SAME)], 3),
+    "stride-past-window": images((8, 8, 1), [Conv(2, 2, stride=3), MaxPool(1, stride=2), Dense(2)], 2),
+    "pool-then-dense": images((4, 4, 3), [MaxPool(2), Dense(2)], 6),
+}
+LARGE_IMAGES = {
+    "conv-many-channels": images(
+        (9, 6, 3),
+        [
+            Conv(32, 5, activation="relu", **SAME),
+            Conv(41, 3, activation="relu", **SAME),
+            MaxPool(2),
+            Conv(17, (3, 2), activation="tanh", **SAME),
+            MaxPool((3, 2), stride=1, **SAME),
+            Dense(4),
+        ],
+        5,
+        loss="cross_entropy",
+    ),
+    "conv-strided-many-channels": images(
+        (7, 9, 21), [Conv(70, 3, activation="tanh"), Conv(9, 2, stride=2, **SAME), MaxPool(2), Dense(1)], 3
+    ),
+    "many-images": images((4, 4, 1), [Conv(3, 3, activation="relu"), MaxPool(2), Dense(2)], 403, C=9.0),
 }
 
 

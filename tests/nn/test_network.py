@@ -3,9 +3,9 @@ import pytest
 from scipy.special import expit
 
 import agd
-from tests.nn.cases import LARGE, SMALL, assert_close
+from tests.nn.cases import LARGE, LARGE_IMAGES, SMALL, SMALL_IMAGES, assert_close
 
-ALL = SMALL | LARGE
+ALL = SMALL | LARGE | SMALL_IMAGES | LARGE_IMAGES
 EXACT = {
     "identity": lambda z: z,
     "relu": lambda z: np.maximum(z, 0),
@@ -51,9 +51,7 @@ def test_unpack_gives_each_matrix_by_rows_and_then_its_bias(backend):
 @both_dtypes
 @pytest.mark.parametrize("case", ALL.values(), ids=ALL)
 def test_forward_and_vjp(backend, case, dtype):
-    net, expected = case.net, case.X
-    for layer, (W, b) in zip(net.layers, net.unpack(case.theta), strict=True):
-        expected = EXACT[layer.activation](expected @ W + b)
+    net, expected = case.net, case.net.forward(case.theta, case.X, backend="array")
     dZ = np.random.default_rng(1).normal(size=expected.shape)
     theta, X = backend.asarray(case.theta.astype(dtype)), backend.asarray(case.X.astype(dtype))
     z = net.forward(theta, X, backend=backend.kernels)
@@ -92,6 +90,20 @@ def test_no_rows_give_no_outputs_and_a_zero_gradient(backend):
     np.testing.assert_array_equal(backend.numpy(net.vjp(theta, X, z, backend=backend.kernels)), np.zeros(26))
 
 
+def test_unpack_shapes_a_convolution_and_skips_a_pool(backend):
+    net = agd.Network((9, 8, 3), [agd.Conv(4, (2, 3)), agd.MaxPool(2), agd.Dense(5)])
+    pairs = net.unpack(backend.asarray(net.init()))
+    assert [(W.shape, b.shape) for W, b in pairs] == [((2, 3, 3, 4), (4,)), ((4 * 3 * 4, 5), (5,))]
+
+
+def test_images_of_one_channel_may_leave_its_axis_out():
+    case = SMALL_IMAGES["conv-strided"]
+    flat, *others = (case.net.forward(case.theta, case.X.reshape(27, *s)) for s in [(-1,), (6, 9), (6, 9, 1)])
+    np.testing.assert_array_equal(others, [flat, flat])
+    with pytest.raises(ValueError, match=r"X has shape \(27, 9, 6\) but the network takes \(rows, 6, 9, 1\)"):
+        case.net.forward(case.theta, case.X.reshape(27, 9, 6))
+
+
 def test_images_are_flattened_by_rows(backend):
     net, images = agd.Network((2, 3, 2), [agd.Dense(2)]), np.arange(48.0).reshape(4, 2, 3, 2)
     z = net.forward(backend.asarray(net.init()), backend.asarray(images), backend=backend.kernels)
@@ -107,6 +119,17 @@ def test_images_are_flattened_by_rows(backend):
         (lambda: agd.mlp([3, 2.5, 1]), TypeError, "width must be an integer, not 2.5"),
         (lambda: agd.mlp([3, 1], "sigmoid"), ValueError, "'logistic'.*not 'sigmoid'"),
         (lambda: agd.mlp([10**5, 10**5]), ValueError, "10,000,100,000 weights; the limit"),
+        (lambda: agd.Conv(3, (1, 2, 3)), ValueError, r"size must be a number or \(down, across\)"),
+        (lambda: agd.Conv(3, 3, padding="full"), ValueError, "'valid', 'same', not 'full'"),
+        (lambda: agd.MaxPool(2, stride=0), ValueError, "stride must be at least 1"),
+        (lambda: agd.Network((4, 4, 1), [agd.MaxPool(2)]), ValueError, "one layer with weights"),
+        (lambda: agd.Network((28, 28), [agd.Conv(2, 3)]), ValueError, r"layers\[0\], Conv.*gets \(28, 28\)"),
+        (lambda: agd.Network((4, 4, 1), [agd.Dense(9), agd.MaxPool(2)]), ValueError, r"layers\[1\], MaxPool"),
+        (
+            lambda: agd.Network((9, 4, 1), [agd.Conv(2, 3), agd.MaxPool(2), agd.Conv(2, 2)]),
+            ValueError,
+            r"layers\[2\], Conv.*does not fit on images of shape \(3, 1, 2\)",
+        ),
         (lambda: agd.Network(3, []), ValueError, "at least one layer"),
         (lambda: agd.Network(3, [agd.Dense(2), 4]), TypeError, r"layers\[1\]"),
     ],

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import agd
-from tests.nn.cases import LARGE, SMALL, assert_close, case
+from tests.nn.cases import LARGE, LARGE_IMAGES, SMALL, SMALL_IMAGES, assert_close, case
 
-ALL = SMALL | LARGE
+ALL = SMALL | LARGE | SMALL_IMAGES | LARGE_IMAGES
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
@@ -106,11 +106,77 @@ def test_strided_arrays(backend):
     )
 
 
-def test_a_subset_is_the_objective_of_those_rows(backend):
-    whole, rows = SMALL["silu-cross-entropy"], np.array([30, 2, 7, 11])
-    part = replace(whole, X=whole.X[rows], y=whole.y[rows], weights=whole.weights[rows])
-    value = whole.on(backend).subset(rows).value(backend.asarray(whole.theta))
-    assert_close(value, part.reference().value(whole.theta))
+def only(problem, rows):
+    weights = None if problem.weights is None else problem.weights[rows]
+    return replace(problem, X=problem.X[rows], y=problem.y[rows], weights=weights)
+
+
+some_kinds = pytest.mark.parametrize(
+    "name", ["silu-cross-entropy", "rescaled", "many-inputs", "conv-strided"]
+)
+
+
+@some_kinds
+def test_a_subset_of_a_subset_is_the_objective_of_those_rows(backend, name):
+    whole, outer, inner = ALL[name], np.arange(27)[::-1], np.resize([20, 2, 7, 11, 0], 53)
+    f, expected = whole.on(backend).subset(outer).subset(inner), only(whole, outer[inner]).reference()
+    theta, v = backend.asarray(whole.theta), backend.asarray(whole.v)
+    value, gradient = f.value_and_grad(theta)
+    assert f.rows == 53
+    assert f.value(theta) == value
+    assert_close(value, expected.value(whole.theta))
+    assert_close(backend.numpy(gradient), expected.value_and_grad(whole.theta)[1])
+    product = f.gauss_newton_product(theta, v)
+    assert_close(backend.numpy(product), expected.gauss_newton_product(whole.theta, whole.v))
+    if name in SMALL:
+        assert_close(backend.numpy(f.gauss_newton_matrix(theta)), expected.gauss_newton_matrix(whole.theta))
+
+
+@some_kinds
+def test_batches_average_to_the_objective(backend, name):
+    whole, kept = ALL[name], np.arange(3, 27)
+    order, theta = np.random.default_rng(0).permutation(24), backend.asarray(whole.theta)
+    values, gradients = zip(
+        *(b(theta) for b in whole.on(backend).subset(kept).batches(order, 3)), strict=True
+    )
+    value, gradient = only(whole, kept).reference().value_and_grad(whole.theta)
+    assert len({float(each) for each in values}) == 3
+    assert_close(np.mean([float(each) for each in values]), value)
+    assert_close(np.mean([backend.numpy(each) for each in gradients], axis=0), gradient)
+
+
+@pytest.mark.parametrize("rows", [[], [-1], [0, 53]])
+def test_rows_that_do_not_exist_are_refused(rows):
+    with pytest.raises(ValueError, match="from 0 to 52"):
+        SMALL["tanh"].reference().subset(np.array(rows, int))
+
+
+@pytest.mark.parametrize("name", ["rescaled", "conv-last"])
+def test_rescaled_pixels_stay_uint8(backend, name):
+    base = ALL[name]
+    base = replace(
+        base, X=np.random.default_rng(0).integers(256, size=base.X.shape) * 1.0, theta=base.theta / 64
+    )
+    assert_same_objective(backend, replace(base.astype("float32"), X=base.X.astype("uint8")), base)
+
+
+@pytest.mark.parametrize("channels", [1, 40])
+def test_a_tie_in_a_pool_goes_to_the_first_position_by_rows(backend, channels):
+    # The filter sums two of the channels, which ties three of the four positions.
+    image = np.zeros((1, 2, 2, channels + 1))
+    image[..., 0], image[..., 1] = [[0, 1], [2, 3]], [[0, 4], [3, 2]]
+    net = agd.Network(image.shape[1:], [agd.Conv(1, 1, activation="relu"), agd.MaxPool(2)])
+    theta = backend.asarray(np.ones(net.size))
+    gradient = net.vjp(theta, backend.asarray(image), backend.asarray(np.ones(1)), backend=backend.kernels)
+    np.testing.assert_array_equal(backend.numpy(gradient), [*image[0, 0, 1], 1])
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_a_pool_passes_nan_on_from_any_position(backend, place):
+    net, image = agd.Network((2, 2, 1), [agd.MaxPool(2), agd.Dense(1)]), np.array([[1.0, 4, 2, 3]])
+    image[0, place] = np.nan
+    z = net.forward(backend.asarray(net.init()), backend.asarray(image), backend=backend.kernels)
+    assert np.isnan(backend.numpy(z)).all()
 
 
 @both_dtypes
@@ -123,9 +189,9 @@ def test_huge_logits_give_a_finite_loss(backend, dtype):
 
 
 @both_dtypes
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", SMALL | SMALL_IMAGES)
 def test_a_nan_weight_is_never_hidden(backend, name, dtype):
-    problem = replace(SMALL[name], C=np.inf).astype(dtype)
+    problem = replace(ALL[name], C=np.inf).astype(dtype)
     problem.theta[0] = np.nan
     value, gradient = problem.on(backend).value_and_grad(backend.asarray(problem.theta))
     assert np.isnan(value)

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 
+import agd
 from agd.nn import array_backend
-from tests.nn.cases import SMALL, assert_close
+from agd.nn.layers import Rescale
+from tests.nn.cases import LARGE_IMAGES, SMALL, SMALL_IMAGES, assert_close
 
-every_case = pytest.mark.parametrize("case", SMALL.values(), ids=SMALL)
+CASES = SMALL | SMALL_IMAGES
+every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
 def in_pytorch(case):
@@ -17,13 +20,32 @@ def in_pytorch(case):
     y = torch.asarray(case.y)
     weights = torch.asarray(np.ones(len(case.y)) if case.weights is None else case.weights)
 
+    def padded(z, layer, value):
+        """Channels first, as PyTorch has them."""
+        sides = []
+        for length, window, stride in zip(z.shape[1:3], layer.size, layer.stride, strict=True):
+            total = max(0, window - (length % stride or stride)) if layer.padding == "same" else 0
+            sides = [total // 2, total - total // 2, *sides]
+        return functions.pad(z.permute(0, 3, 1, 2), sides, value=value)
+
     def forward(theta):
-        z = torch.asarray(case.X)
+        z, weights = torch.asarray(case.X).reshape(-1, *case.net.input_shape), iter(case.net.unpack(theta))
         for layer in case.net.layers:
-            W, b, theta = theta.tensor_split([z.shape[1] * layer.units, (z.shape[1] + 1) * layer.units])
-            activation = activations.get(layer.activation) or getattr(functions, layer.activation)
-            z = activation(z @ W.reshape(-1, layer.units) + b)
-        return z
+            if isinstance(layer, Rescale):
+                z = z * layer.factor + layer.offset
+            elif isinstance(layer, agd.MaxPool):
+                z = functions.max_pool2d(padded(z, layer, -np.inf), layer.size, layer.stride).permute(
+                    0, 2, 3, 1
+                )
+            else:
+                W, b = next(weights)
+                if isinstance(layer, agd.Conv):
+                    z = functions.conv2d(padded(z, layer, 0), W.permute(3, 2, 0, 1), b, layer.stride)
+                    z = z.permute(0, 2, 3, 1)
+                else:
+                    z = z.flatten(1) @ W + b
+                z = (activations.get(layer.activation) or getattr(functions, layer.activation))(z)
+        return z.flatten(1)
 
     def mean_loss(z):
         if case.loss == "cross_entropy":
@@ -42,7 +64,7 @@ def test_gradient_matches_central_differences(case):
     np.testing.assert_allclose(f.value_and_grad(case.theta)[1], differences, atol=1e-7)
 
 
-@every_case
+@pytest.mark.parametrize("case", (CASES | LARGE_IMAGES).values(), ids=CASES | LARGE_IMAGES)
 def test_value_and_gradient_match_pytorch(case):
     torch, forward, mean_loss = in_pytorch(case)
     theta = torch.tensor(case.theta, requires_grad=True)
@@ -60,7 +82,8 @@ def test_gauss_newton_matches_pytorch(case):
     J = torch.autograd.functional.jacobian(forward, theta).reshape(-1, f.size).numpy()
     B = torch.autograd.functional.hessian(mean_loss, forward(theta)).reshape(len(J), len(J)).numpy()
     expected = np.eye(f.size) / case.C + J.T @ B @ J
-    assert_close(f.gauss_newton_matrix(case.theta), expected)
+    if f.has_matrix:
+        assert_close(f.gauss_newton_matrix(case.theta), expected)
     assert_close(f.gauss_newton_product(case.theta, case.v), expected @ case.v)
 
 
@@ -71,7 +94,7 @@ def test_chunks_add_up_to_the_whole(case, monkeypatch):
         return (
             *f.value_and_grad(case.theta),
             f.gauss_newton_product(case.theta, case.v),
-            f.gauss_newton_matrix(case.theta),
+            *([f.gauss_newton_matrix(case.theta)] if f.has_matrix else []),
             z,
             case.net.vjp(case.theta, case.X, z, backend="array"),
         )

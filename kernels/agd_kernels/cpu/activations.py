@@ -7,7 +7,7 @@ from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
 from agd_kernels.cpu.emit import Code, Index, Lanes, Units, emitted, where
-from agd_kernels.interface import ACTIVATIONS
+from agd_kernels.layers import ACTIVATIONS
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 LN2_HIGH = 355 / 512

@@ -7,10 +7,14 @@ from itertools import chain, repeat
 import numpy as np
 
 from agd_kernels.cpu import threads
+from agd_kernels.cpu.images import image_worker
 from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, MATRIX_STRIPE, PRODUCT, VALUE, VJP
 from agd_kernels.cpu.planning import CACHE_LINE, plan
 from agd_kernels.cpu.worker import worker
-from agd_kernels.interface import LOSSES, Array, Layers, Problem
+from agd_kernels.interface import LOSSES, Array, Problem
+from agd_kernels.layers import Layers
+
+NOTHING = np.empty(0, np.uint8)
 
 
 class _Workspace(threading.local):
@@ -42,22 +46,26 @@ class _Jobs:
     """One computation on a problem's rows. It keeps alive all that its records point at."""
 
     def __init__(self, problem: Problem, mode: int) -> None:
-        dtype = np.dtype(problem.dtype)
+        dtype, indexed = np.dtype(problem.dtype), problem.index is not None
         self.problem, self.plan, self.work = problem, plan(problem.layers, dtype), worker(dtype).address
+        self.index = _bytes(problem.index) if indexed else NOTHING
         sources = _source(problem.X), _source(problem.y), _source(problem.weights)
-        details = *sources, mode, LOSSES.index(problem.loss), problem.has_labels, problem.scale
-        splits, penalties = self.plan.splits(problem.X.shape[0], mode), chain([problem.penalty], repeat(0.0))
+        images = image_worker(dtype).address if self.plan.stages else 0
+        choices = images, mode, LOSSES.index(problem.loss), problem.has_labels, indexed
+        details = *sources, *choices, *self.plan.rescaling, problem.scale
+        splits, penalties = self.plan.splits(problem.rows, mode), chain([problem.penalty], repeat(0.0))
         self.records = np.array([(self.plan.layout, s, *details, next(penalties)) for s in splits], JOB)
         start = self.records.ctypes.data
         self.addresses = range(start, start + self.records.nbytes, JOB.itemsize)
-        self.workspace = max(s.tiles + min(s.blocks, threads.MOST_THREADS) * s.tile_step for s in splits)
+        self.workspace = max(s.scratch + min(s.blocks, threads.MOST_THREADS) * s.scratch_step for s in splits)
 
-    def run(self, theta: Array, out: Array, v: Array | None = None) -> float:
-        """Add the result to `out`, and return f."""
+    def run(self, theta: Array, out: Array, v: Array | None = None, index: Array | None = None) -> float:
+        """Add the result to `out`, and return f. An `index` replaces the problem's, and is as long."""
         theta, out, total = _bytes(theta), _bytes(out), 0.0
-        v, workspace = theta if v is None else _bytes(v), _workspace.address(self.workspace)
+        v, index = theta if v is None else _bytes(v), self.index if index is None else _bytes(index)
+        workspace = _workspace.address(self.workspace)
         for job in self.addresses:
-            total += threads.run(self.work, job, workspace, theta, v, out)
+            total += threads.run(self.work, job, workspace, theta, v, out, index)
         return total
 
 
@@ -65,17 +73,24 @@ class CpuEvaluator:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.values, self.gradients = _Jobs(problem, VALUE), _Jobs(problem, GRADIENT)
+        self.batches: dict[int, _Jobs] = {}
 
     @cached_property
     def products(self) -> _Jobs:
         return _Jobs(self.problem, PRODUCT)
 
     def value(self, theta: Array) -> float:
-        return self.values.run(theta, theta[:0])
+        return self.values.run(theta, NOTHING)
 
     def value_and_grad(self, theta: Array) -> tuple[float, Array]:
         gradient = np.zeros(theta.size, theta.dtype)
         return self.gradients.run(theta, gradient), gradient
+
+    def batch_value_and_grad(self, theta: Array, index: Array) -> tuple[float, Array]:
+        if index.size not in self.batches:
+            self.batches[index.size] = _Jobs(self.problem.batch(index.copy()), GRADIENT)
+        gradient = np.zeros(theta.size, theta.dtype)
+        return self.batches[index.size].run(theta, gradient, index=index), gradient
 
     def gauss_newton_product(self, theta: Array, v: Array) -> Array:
         product = np.zeros(theta.size, theta.dtype)

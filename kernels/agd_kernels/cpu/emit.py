@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from agd_kernels.cpu.pointers import PointerType
+from agd_kernels.cpu.pointers import PointerType, as_integer
 from agd_kernels.cpu.target import PANEL_VECTORS, VECTOR_BYTES
 
 INDEX = ir.IntType(64)
@@ -38,9 +38,9 @@ class Code:
     def constant(self, value: float, vectors: int = PANEL_VECTORS) -> Lanes:
         return Lanes(self, [self.vector([float(value)] * self.lanes)] * vectors)
 
-    def splat(self, scalar: ir.Value) -> Lanes:
+    def splat(self, scalar: ir.Value, vectors: int = PANEL_VECTORS) -> Lanes:
         vector = self.builder.insert_element(self.vector(ir.Undefined), scalar, INDEX(0))
-        return Lanes(self, [self.shuffle(vector, vector, [0] * self.lanes)] * PANEL_VECTORS)
+        return Lanes(self, [self.shuffle(vector, vector, [0] * self.lanes)] * vectors)
 
     def shuffle(self, a: ir.Value, b: ir.Value, picks: Sequence[int]) -> ir.Value:
         return self.builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
@@ -86,6 +86,10 @@ class Code:
                 yield position, size
             start = stop
 
+    def either(self, condition: Index, then: Scalars, otherwise: Scalars) -> Scalars:
+        chosen = self.builder.icmp_signed("!=", condition.value, INDEX(0))
+        return Scalars(self, self.builder.select(chosen, then.address, otherwise.address))
+
     def when(self, value: Index, equals: int) -> Any:
         return self.builder.if_then(self.builder.icmp_signed("==", value.value, INDEX(equals)))
 
@@ -115,7 +119,7 @@ class Index:
 
 
 class Lanes:
-    """A value for each row of a panel. Its vectors are independent, which hides their latency."""
+    """Some vectors, by default a panel's. They are independent, which hides their latency."""
 
     def __init__(self, code: Code, vectors: Sequence[ir.Value]) -> None:
         self.code, self.vectors = code, list(vectors)
@@ -156,6 +160,12 @@ class Lanes:
     def __gt__(self, other: Lanes | float) -> Lanes:
         return self.map(lambda a, b: self.code.builder.fcmp_ordered(">", a, b), other)
 
+    def equals(self, other: Lanes) -> Lanes:
+        return self.map(lambda a, b: self.code.builder.fcmp_ordered("==", a, b), other)
+
+    def is_nan(self) -> Lanes:
+        return self.map(lambda a: self.code.builder.fcmp_unordered("uno", a, a))
+
     def folded(self) -> ir.Value:
         """The sum of the vectors."""
         return reduce(self.code.builder.fadd, self.vectors)
@@ -190,7 +200,7 @@ class Variable:
 
 
 class Scalars:
-    """Numbers in memory, such as weights. Reading one gives it to every row."""
+    """Numbers in memory."""
 
     def __init__(self, code: Code, address: ir.Value) -> None:
         self.code, self.address = code, address
@@ -201,8 +211,29 @@ class Scalars:
     def __add__(self, offset: Index | int) -> Scalars:
         return Scalars(self.code, self.at(offset))
 
-    def __getitem__(self, offset: Index | int) -> Lanes:
-        return self.code.splat(self.code.load(self.at(offset), self.code.scalar))
+    def splat(self, offset: Index | int, vectors: int = PANEL_VECTORS) -> Lanes:
+        """One number, in every lane."""
+        return self.code.splat(self.code.load(self.at(offset), self.code.scalar), vectors)
+
+    def read(self, offset: Index | int, vectors: int) -> Lanes:
+        code, start = self.code, self + offset
+        return Lanes(code, [code.load(start.at(v * code.lanes), code.vector) for v in range(vectors)])
+
+    def write(self, offset: Index | int, lanes: Lanes) -> None:
+        start = self + offset
+        for v, vector in enumerate(lanes.vectors):
+            self.code.store(start.at(v * self.code.lanes), vector)
+
+
+class Table:
+    """32-bit offsets in memory."""
+
+    def __init__(self, code: Code, address: ir.Value) -> None:
+        self.code, self.start = code, code.builder.inttoptr(address, ir.IntType(32).as_pointer())
+
+    def __getitem__(self, position: Index) -> Index:
+        builder = self.code.builder
+        return Index(self.code, builder.sext(builder.load(builder.gep(self.start, [position.value])), INDEX))
 
 
 class Units:
@@ -211,21 +242,20 @@ class Units:
     def __init__(self, code: Code, address: ir.Value) -> None:
         self.code, self.scalars = code, Scalars(code, address)
 
-    def at(self, unit: Index | int, vector: int = 0) -> ir.Value:
-        return self.scalars.at((self.code.index(unit) * PANEL_VECTORS + vector) * self.code.lanes)
+    def at(self, unit: Index | int) -> ir.Value:
+        return self.scalars.at(self.code.index(unit) * (PANEL_VECTORS * self.code.lanes))
 
     def __add__(self, unit: Index | int) -> Units:
         return Units(self.code, self.at(unit))
 
-    def read(self, unit: Index | int, vectors: Sequence[int]) -> Lanes:
-        return Lanes(self.code, [self.code.load(self.at(unit, v), self.code.vector) for v in vectors])
+    def read(self, unit: Index | int, first: int, vectors: int) -> Lanes:
+        return Scalars(self.code, self.at(unit)).read(first * self.code.lanes, vectors)
 
     def __getitem__(self, unit: Index | int) -> Lanes:
-        return self.read(unit, range(PANEL_VECTORS))
+        return self.read(unit, 0, PANEL_VECTORS)
 
     def __setitem__(self, unit: Index | int, lanes: Lanes) -> None:
-        for v, vector in enumerate(lanes.vectors):
-            self.code.store(self.at(unit, v), vector)
+        Scalars(self.code, self.at(unit)).write(0, lanes)
 
 
 def _define(body: Callable[..., None], function: ir.Function, kinds: list[type], bits: int) -> None:
@@ -239,19 +269,23 @@ def _define(body: Callable[..., None], function: ir.Function, kinds: list[type],
 
 
 def emitted(body: Callable[..., None]) -> Any:
-    """Make `body(code, ...)` callable from numba. Its annotations say how it sees each argument."""
+    """Make `body(code, ...)` callable from numba. Its annotations say how it sees each argument.
+
+    The first pointer gives the floating-point type. An Index or a Table may be passed as a pointer.
+    """
     kinds = [p.annotation for p in inspect.signature(body, eval_str=True).parameters.values()][1:]
 
     def call(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
-        given = signature.args[0]
-        reals = next(kind for kind in given if isinstance(kind, PointerType))
-        wanted = [reals.dtype if k is Lanes else types.int64 if k is Index else reals for k in kinds]
-        values = zip(cgutils.unpack_tuple(builder, packed[0]), given, wanted, strict=True)
-        arguments = [context.cast(builder, *conversion) for conversion in values]
+        given, arguments = signature.args[0], []
+        real = next(kind.dtype for kind in given if isinstance(kind, PointerType))
+        for kind, source, value in zip(kinds, given, cgutils.unpack_tuple(builder, packed[0]), strict=True):
+            if not isinstance(source, PointerType):
+                value = context.cast(builder, value, source, real if kind is Lanes else types.int64)
+            arguments.append(as_integer(builder, value) if kind in (Index, Table) else value)
         kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(builder.module, kind, f"agd.{body.__name__}.{reals.dtype}")
+        function = cgutils.get_or_insert_function(builder.module, kind, f"agd.{body.__name__}.{real}")
         if function.is_declaration:
-            _define(body, function, kinds, reals.dtype.bitwidth)
+            _define(body, function, kinds, real.bitwidth)
         builder.call(function, arguments)
         return context.get_dummy_value()
 

@@ -6,41 +6,49 @@ import numpy as np
 
 FORWARD, VALUE, GRADIENT, VJP, PRODUCT, MATRIX = range(6)
 
+# What the dense kernels ask of the image kernels.
+PACK_WEIGHTS, IMAGES_FORWARD, IMAGES_BACKWARD, ADD_GRADIENT = range(4)
 
-def _integers(*names: str) -> list[tuple[str, type]]:
+
+def integers(*names: str) -> list[tuple[str, type]]:
     return [(name, np.int64) for name in names]
 
 
 # One of the user's matrices. Steps are in bytes, and an address of 0 means that there is none.
-SOURCE = np.dtype(_integers("address", "row_step", "column_step", "itemsize"))
+SOURCE = np.dtype(integers("address", "row_step", "column_step", "itemsize"))
 
+# A dense layer. Layer 0 stands for what enters the first one, and has only outputs.
 LAYER = np.dtype(
-    _integers(
-        "inputs",
+    integers(
         "outputs",
         "activation",
         "weights",  # where W starts in θ
         # Where these start in a panel, in numbers:
-        "a",  # the inputs, and then a unit of ones
-        "z",  # the activated outputs, which are the next layer's a
+        "z",  # the activated outputs, and then a unit of ones
         "slopes",
         "delta",  # a derivative at the outputs; every other layer shares the place
     )
 )
 
-# How a network lies in a panel.
-LAYOUT = np.dtype(
-    _integers(
-        "layers",  # the address of the LAYER records
-        "depth",
-        "size",  # of θ
-        "targets",
-        "row_weights",
-        "loss_parts",
-        "stride",  # from one panel to the next
-        "tile",  # panels that go through the network together
-    )
-)
+
+class Layout(NamedTuple):
+    """How a network lies in a thread's scratch memory, which starts with the panels of one tile."""
+
+    layers: int  # the address of the LAYER records
+    last: int  # the number of the last one
+    lowest: int  # and of the first that derivatives reach: 0 after convolutions, and otherwise 1
+    stages: int  # the address of the records of any convolutions and pools
+    stage_count: int
+    size: int  # of θ
+    grain: int  # rows that are never parted
+    tile: int  # grains that go through the network together
+    # In numbers:
+    row_numbers: int  # where these four start in a panel
+    targets: int
+    row_weights: int
+    loss_parts: int
+    stride: int  # from one panel to the next
+    image_step: int  # from one image's state to the next
 
 
 class Split(NamedTuple):
@@ -56,20 +64,17 @@ class Split(NamedTuple):
     slices: int
     # In bytes of the workspace, where the partial results follow the header:
     partial_step: int
-    tiles: int
-    tile_step: int
+    scratch: int
+    scratch_step: int
 
 
 JOB = np.dtype(
     [
-        ("layout", LAYOUT),
-        ("split", _integers(*Split._fields)),
-        ("X", SOURCE),
-        ("y", SOURCE),
-        ("weights", SOURCE),
-        *_integers("mode", "loss", "has_labels"),
-        ("scale", np.float64),
-        ("penalty", np.float64),
+        ("layout", integers(*Layout._fields)),
+        ("split", integers(*Split._fields)),
+        *((name, SOURCE) for name in ("X", "y", "weights")),
+        *integers("image_worker", "mode", "loss", "has_labels", "indexed"),
+        *((name, np.float64) for name in ("factor", "offset", "scale", "penalty")),
     ]
 )
 
@@ -79,5 +84,5 @@ MATRIX_STRIPE = 48
 
 # The start of the workspace, in 8-byte words: the addresses of this call's vectors, a counter for
 # handing out work on its own cache line, and each block's and slice's share of f.
-THETA, DIRECTION, OUT, NEXT_TASK, SHARES = 0, 1, 2, 8, 16
+THETA, DIRECTION, OUT, ROW_INDEX, NEXT_TASK, SHARES = 0, 1, 2, 3, 8, 16
 HEADER_BYTES = 8 * (SHARES + 2 * MAX_BLOCKS)

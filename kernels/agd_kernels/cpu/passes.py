@@ -1,4 +1,4 @@
-"""One tile of rows through the network. `tile` points at its first panel."""
+"""One tile of rows through the dense layers."""
 
 import math
 from typing import Any
@@ -6,94 +6,68 @@ from typing import Any
 from agd_kernels.cpu import losses
 from agd_kernels.cpu.activations import activate
 from agd_kernels.cpu.compiling import kernel
-from agd_kernels.cpu.job import LAYER
-from agd_kernels.cpu.pointers import panel_rows, record
-from agd_kernels.cpu.products import combine, correlate, outer_product
+from agd_kernels.cpu.pointers import panel_rows
+from agd_kernels.cpu.products import UNSCALED, combine, correlate, outer_product
 from agd_kernels.cpu.staging import fill, load_one_hot, load_panel
-
-LAYER_BYTES = LAYER.itemsize
-
-
-@kernel
-def layer_at(layout: Any, number: int) -> Any:
-    return record(layout.layers + number * LAYER_BYTES, LAYER)
+from agd_kernels.cpu.tiles import Tile, layer_at, row_numbers
 
 
 @kernel
-def forward(tile: Any, panels: int, layout: Any, theta: Any) -> None:
-    stride = layout.stride
-    for number in range(layout.depth):
-        layer = layer_at(layout, number)
-        z, n = tile + layer.z, layer.outputs
-        combine(
-            z,
-            n,
-            tile + layer.a,
-            layer.inputs + 1,
-            theta + layer.weights,
-            n,
-            1,
-            False,
-            z,
-            False,
-            panels,
-            stride,
-        )
-        for at in range(0, panels * stride, stride):
-            fill(z + (at + n * panel_rows(tile)), 1, 1.0)
-            activate(z + at, tile + (at + layer.slopes), n, layer.activation)
+def forward(tile: Tile, layout: Any, theta: Any) -> None:
+    for number in range(1, layout.last + 1):
+        below, layer = layer_at(layout, number - 1), layer_at(layout, number)
+        m, n = below.outputs, layer.outputs
+        for p in range(tile.panels):
+            fill(tile.start + (p * tile.stride + below.z + m * panel_rows(theta)), 1, 1.0)
+        combine(tile, layer.z, n, below.z, m + 1, theta + layer.weights, n, 1, False, UNSCALED)
+        for p in range(tile.panels):
+            panel = tile.start + p * tile.stride
+            activate(panel + layer.z, panel + layer.slopes, n, layer.activation)
 
 
 @kernel
-def tangent(tile: Any, panels: int, layout: Any, theta: Any, v: Any) -> None:
+def tangent(tile: Tile, layout: Any, theta: Any, v: Any) -> None:
     """Leave J v in the last layer's delta."""
-    stride = layout.stride
-    for number in range(layout.depth):
-        layer = layer_at(layout, number)
-        out, slopes, n = tile + layer.delta, tile + layer.slopes, layer.outputs
-        a, first = tile + layer.a, number == 0
-        combine(out, n, a, layer.inputs + 1, v + layer.weights, n, 1, False, slopes, first, panels, stride)
-        if not first:
-            below = tile + layer_at(layout, number - 1).delta
-            combine(
-                out, n, below, layer.inputs, theta + layer.weights, n, 1, True, slopes, True, panels, stride
-            )
+    for number in range(1, layout.last + 1):
+        below, layer = layer_at(layout, number - 1), layer_at(layout, number)
+        m, n, inputs_change = below.outputs, layer.outputs, number > layout.lowest
+        slopes = UNSCALED if inputs_change else layer.slopes
+        combine(tile, layer.delta, n, below.z, m + 1, v + layer.weights, n, 1, False, slopes)
+        if inputs_change:
+            combine(tile, layer.delta, n, below.delta, m, theta + layer.weights, n, 1, True, layer.slopes)
 
 
 @kernel
-def backward(tile: Any, panels: int, layout: Any, theta: Any, out: Any, by_row: int) -> None:
+def backward(tile: Tile, layout: Any, theta: Any, out: Any, by_row: int) -> None:
     """Take the last layer's delta back, and add the gradient to `out`.
 
     If `by_row` is not 0, write each row's gradient instead, as panels that far apart.
     """
-    stride = layout.stride
-    for number in range(layout.depth - 1, -1, -1):
-        layer = layer_at(layout, number)
-        a, delta, m, n = tile + layer.a, tile + layer.delta, layer.inputs, layer.outputs
+    for number in range(layout.last, 0, -1):
+        below, layer = layer_at(layout, number - 1), layer_at(layout, number)
+        m, n = below.outputs, layer.outputs
+        a, delta = tile.start + below.z, tile.start + layer.delta
         if by_row:
-            for panel in range(panels):
-                rows = out + (panel * by_row + layer.weights * panel_rows(tile))
-                outer_product(rows, a + panel * stride, m + 1, delta + panel * stride, n)
+            for p in range(tile.panels):
+                rows = out + (p * by_row + layer.weights * panel_rows(out))
+                outer_product(rows, a + p * tile.stride, m + 1, delta + p * tile.stride, n)
         else:
-            correlate(out + layer.weights, n, a, m + 1, delta, n, panels, stride)
-        if number > 0:
-            below, slopes = (
-                tile + layer_at(layout, number - 1).delta,
-                tile + layer_at(layout, number - 1).slopes,
-            )
-            combine(below, m, delta, n, theta + layer.weights, 1, n, False, slopes, True, panels, stride)
+            correlate(out + layer.weights, n, a, m + 1, delta, n, tile.panels, tile.stride)
+        if number > layout.lowest:
+            combine(tile, below.delta, m, layer.delta, n, theta + layer.weights, 1, n, False, below.slopes)
 
 
 @kernel
-def load_targets(panel: Any, job: Any, outputs: int, first: int, rows: int) -> None:
+def load_targets(panel: Any, job: Any, outputs: int, rows: int) -> None:
     """Bring in y and the rows' weights. Rows past the end weigh nothing."""
     targets, weights = panel + job.layout.targets, panel + job.layout.row_weights
+    numbers = row_numbers(job.layout, panel)
     if job.has_labels:
-        load_one_hot(targets, outputs, job.y, first, rows)
+        load_one_hot(targets, outputs, job.y, numbers, rows)
     else:
-        load_panel(targets, outputs, job.y, first, rows)
+        load_panel(targets, outputs, job.y, numbers, rows)
     if job.weights.address:
-        load_panel(weights, 1, job.weights, first, rows)
+        load_panel(weights, 1, job.weights, numbers, rows)
     else:
         fill(weights, 1, 1.0)
         for row in range(rows, panel_rows(panel)):

@@ -1,17 +1,33 @@
 """How a network lies in memory and how its rows are shared out. Both depend on shapes alone."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
-from agd_kernels.cpu.job import FORWARD, HEADER_BYTES, LAYER, MATRIX, MATRIX_STRIPE, MAX_BLOCKS, VALUE, Split
+from agd_kernels.cpu.job import (
+    FORWARD,
+    HEADER_BYTES,
+    LAYER,
+    MATRIX,
+    MATRIX_STRIPE,
+    MAX_BLOCKS,
+    VALUE,
+    Layout,
+    Split,
+)
+from agd_kernels.cpu.stages import Stages
 from agd_kernels.cpu.target import UNIT_BYTES
-from agd_kernels.interface import ACTIVATIONS, Layers
+from agd_kernels.layers import ACTIVATIONS, DenseLayer, Layers, RescaleLayer, WindowLayer
 
 CACHE_LINE = 64
 # Fewer panels spend more on summing lanes, and more overflow L2. From 8 to 16 measured alike.
 TILE_PANELS = 12
+# A panel costs the same however few images it holds, but few images stay in cache. A tile has enough
+# of them for their work to be this many times a panel's, if their state fits in so many bytes.
+IMAGE_WORK_PER_PANEL = 40
+IMAGE_STATE_BYTES = 8 * 2**20
 # The most memory that partial results may take.
 PARTIALS_BYTES = 32 * 2**20
 # In weights × panels. A launch is well under a second's work, so that Python soon sees Ctrl-C, and
@@ -26,58 +42,95 @@ def _whole_lines(size: int) -> int:
     return -(-size // CACHE_LINE) * CACHE_LINE
 
 
-def _power_of_two_within(limit: int) -> int:
-    return 1 << max(1, limit).bit_length() - 1
+class _Memory:
+    """Hands out places, counted in numbers. Each is a whole number of units."""
+
+    def __init__(self, unit: int) -> None:
+        self.unit, self.used = unit, 0
+
+    def units(self, count: int) -> int:
+        self.used += count * self.unit
+        return self.used - count * self.unit
+
+    def numbers(self, count: int) -> int:
+        return self.units(-(-int(count) // self.unit))
 
 
 class Plan:
     def __init__(self, layers: Layers, dtype: np.dtype) -> None:
-        self.itemsize, self.panel_rows = dtype.itemsize, UNIT_BYTES // dtype.itemsize
+        self.itemsize, unit = dtype.itemsize, UNIT_BYTES // dtype.itemsize
         self.size, self.outputs = sum(layer.size for layer in layers), layers[-1].outputs
-        self._units = 0
-        a, weights, records = self._reserve(layers[0].inputs + 1), 0, []
-        deltas = [self._reserve(max((x.outputs for x in layers[parity::2]), default=0)) for parity in (0, 1)]
-        for number, layer in enumerate(layers):
-            z, slopes = self._reserve(layer.outputs + 1), self._reserve(layer.outputs)
-            activation = ACTIVATIONS.index(layer.activation)
-            records.append(
-                (layer.inputs, layer.outputs, activation, weights, a, z, slopes, deltas[number % 2])
-            )
-            a, weights = z, weights + layer.size
-        self.layers = np.array(records, LAYER)
-        places = self._reserve(self.outputs), self._reserve(1), self._reserve(2)
+        first = layers[0]
+        self.rescaling = (first.factor, first.offset) if isinstance(first, RescaleLayer) else (1.0, 0.0)
+        windows = [layer for layer in layers if isinstance(layer, WindowLayer)]
+        dense = [layer for layer in layers if isinstance(layer, DenseLayer)]
+        dense_size, memory = sum(layer.size for layer in dense), _Memory(unit)
+        self.layers = self._dense_records(dense, memory, after_images=bool(windows))
+        places = [memory.units(count) for count in (2, self.outputs, 1, 2)]
         # An odd number of cache lines spreads the panels of a tile over the cache's sets.
-        self.panel_bytes = _whole_lines(self._units * UNIT_BYTES) | CACHE_LINE
-        stride = self.panel_bytes // self.itemsize
-        self.layout = (self.layers.ctypes.data, len(layers), self.size, *places, stride, TILE_PANELS)
+        stride = (_whole_lines(memory.used * self.itemsize) | CACHE_LINE) // self.itemsize
+        self.stages = Stages(windows, self.itemsize) if windows else None
+        if self.stages is None:
+            stages, grain, tile, image_step = (0, 0), unit, TILE_PANELS, 0
+            self.grain_work, memory.used = self.size, TILE_PANELS * stride
+        else:
+            stages, grain = (self.stages.records.ctypes.data, len(self.stages.records)), 1
+            self.grain_work = -(-(self.stages.multiplications + dense_size) // unit)
+            tile, image_step = self._place_images(self.stages, memory, stride, dense_size)
+        self.scratch_bytes = _whole_lines(memory.used * self.itemsize)
+        lowest = 0 if self.size > dense_size else 1
+        table = self.layers.ctypes.data, len(dense), lowest
+        self.layout = Layout(*table, *stages, self.size, grain, tile, *places, stride, image_step)
 
-    def _reserve(self, units: int) -> int:
-        self._units += units
-        return (self._units - units) * self.panel_rows
+    def _dense_records(self, dense: Sequence[DenseLayer], memory: _Memory, after_images: bool) -> np.ndarray:
+        widths = [dense[0].inputs if dense else self.outputs, *(layer.outputs for layer in dense)]
+        # No derivative reaches the data itself.
+        derived = [widths[0] if after_images else 0, *widths[1:]]
+        deltas = [memory.units(max(derived[parity::2], default=0)) for parity in (0, 1)]
+        records = np.zeros(len(widths), LAYER)
+        records["outputs"], records["delta"] = widths, np.resize(deltas, len(widths))
+        records["z"] = [memory.units(width + 1) for width in widths]
+        records["slopes"] = [memory.units(width) for width in derived]
+        records["activation"][1:] = [ACTIVATIONS.index(layer.activation) for layer in dense]
+        records["weights"][1:] = self.size - np.cumsum([layer.size for layer in reversed(dense)])[::-1]
+        return records
+
+    def _place_images(self, stages: Stages, memory: _Memory, stride: int, dense_size: int) -> tuple[int, int]:
+        """Return the images in a tile, and the numbers in each one's state."""
+        unit, state = memory.unit, _Memory(memory.unit)
+        stages.place_state(state.numbers)
+        wanted = -(-IMAGE_WORK_PER_PANEL * (dense_size + self.outputs) * unit // stages.multiplications)
+        images = max(1, min(wanted, TILE_PANELS * unit, IMAGE_STATE_BYTES // (state.used * self.itemsize)))
+        memory.used = -(-images // unit) * stride
+        stages.place_shared(memory.numbers)
+        stages.place_state(memory.numbers)
+        memory.numbers((images - 1) * state.used)
+        return images, state.used
 
     def splits(self, rows: int, mode: int) -> list[Split]:
         """One for each launch."""
-        most = LAUNCH_WORK // self.size
+        most, grain = LAUNCH_WORK // self.grain_work, self.layout.grain
         if mode == MATRIX:
             most = min(4 * most // self.size, PARTIALS_BYTES // (self.size * UNIT_BYTES)) // self.outputs
-        panels = -(-rows // self.panel_rows)
-        count = -(-panels // max(most, 2))
-        edges = [min(rows, k * panels // count * self.panel_rows) for k in range(count + 1)]
+        grains = -(-rows // grain)
+        count = -(-grains // max(most, 2))
+        edges = [min(rows, k * grains // count * grain) for k in range(count + 1)]
         return [self._split(start, stop - start, mode) for start, stop in pairwise(edges)]
 
     def _split(self, first_row: int, rows: int, mode: int) -> Split:
-        panels, step = -(-rows // self.panel_rows), _whole_lines(self.size * self.itemsize)
+        grains, step = -(-rows // self.layout.grain), _whole_lines(self.size * self.itemsize)
         # Each block costs a pass over the weights, so the more blocks, the more rows each must have.
-        wanted = max(min(panels, 2), min(panels // 5, 8), min(panels // 32, MAX_BLOCKS))
-        allowed = min(panels * self.size // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
-        blocks = _power_of_two_within(min(wanted, allowed))
+        passes = grains * self.grain_work // self.size
+        wanted = max(2, min(passes // 5, 8), min(passes // 32, MAX_BLOCKS))
+        allowed = min(grains, grains * self.grain_work // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
+        blocks = 1 << max(1, min(wanted, allowed)).bit_length() - 1
         slices = 0 if mode == FORWARD else -(-blocks * step // SLICE_BYTES)
         partials = 0 if mode in (FORWARD, VALUE) else blocks * step
         if mode == MATRIX:
             slices, step = -(-self.size // MATRIX_STRIPE), 0
-            partials = _whole_lines(panels * self.outputs * self.size * UNIT_BYTES)
-        tiles, tile_step = HEADER_BYTES + partials, TILE_PANELS * self.panel_bytes
-        return Split(first_row, rows, blocks, min(slices, MAX_BLOCKS), step, tiles, tile_step)
+            partials = _whole_lines(grains * self.outputs * self.size * UNIT_BYTES)
+        slices = min(slices, MAX_BLOCKS)
+        return Split(first_row, rows, blocks, slices, step, HEADER_BYTES + partials, self.scratch_bytes)
 
 
 plan = lru_cache(maxsize=256)(Plan)

@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from agd_kernels.cpu.target import UNIT_BYTES
@@ -35,15 +35,19 @@ def _offset(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(arguments[0], [arguments[1]])
 
 
+def as_integer(builder: Any, value: Any) -> Any:
+    return value if isinstance(value.type, ir.IntType) else builder.ptrtoint(value, ir.IntType(64))
+
+
 @intrinsic
 def pointer(typing_context: Any, address: Any, element: Any) -> Any:
-    """Point at `address`. `element` is a scalar type, a record dtype, or another pointer to imitate."""
+    """Point at an address, or where a pointer does. `element` is a scalar type or a pointer to imitate."""
     kind = PointerType(element.instance_type if isinstance(element, types.NumberClass) else element.dtype)
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(kind))
+        return builder.inttoptr(as_integer(builder, arguments[0]), context.get_value_type(kind))
 
-    return kind(types.int64, element), write
+    return kind(address if isinstance(address, PointerType) else types.int64, element), write
 
 
 @intrinsic
@@ -74,12 +78,13 @@ def take_ticket(typing_context: Any, counter: Any) -> Any:
 
 
 @intrinsic
-def call_worker(typing_context: Any, function: Any, job: Any, workspace: Any, phase: Any, worker: Any) -> Any:
-    """Call the C function at an address, with four integers."""
+def call_function(typing_context: Any, function: Any, values: Any) -> Any:
+    """Call the C function at an address with a tuple of integers, pointers and records, all as integers."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 4)
-        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+        words = [as_integer(builder, value) for value in cgutils.unpack_tuple(builder, arguments[1])]
+        kind = ir.FunctionType(ir.VoidType(), [word.type for word in words])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), words)
         return context.get_dummy_value()
 
-    return types.void(*[types.int64] * 5), write
+    return types.void(types.int64, values), write

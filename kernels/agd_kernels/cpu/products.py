@@ -1,7 +1,4 @@
-"""The two matrix products of a layer, tiled for registers and blocked for cache.
-
-A tile of rows is `panels` panels, each `stride` numbers after the last.
-"""
+"""The two matrix products of a layer, tiled for registers and blocked for cache."""
 
 from typing import Any
 
@@ -11,6 +8,9 @@ from agd_kernels.cpu.compiling import kernel
 from agd_kernels.cpu.emit import Code, Index, Scalars, Units, Variable, emitted
 from agd_kernels.cpu.pointers import panel_rows
 from agd_kernels.cpu.target import PANEL_VECTORS, REGISTERS, UNIT_BYTES
+from agd_kernels.cpu.tiles import Tile
+
+UNSCALED = -1
 
 COMBINED_UNITS = (8, 4, 2, 1) if REGISTERS == 32 else (4, 2, 1)
 CORRELATED_INPUTS = (6, 3, 1) if REGISTERS == 32 else (3, 1)
@@ -48,7 +48,7 @@ def _combine_panel(
         for k in code.loop(depth):
             term = terms[k]
             for column, total in zip(columns, sums, strict=True):
-                total.add_product(column[k * term_step], term)
+                total.add_product(column.splat(k * term_step), term)
         with code.when(scale, 1):
             for o, total in enumerate(sums):
                 total.set(total.get() * (slopes + first)[o])
@@ -58,40 +58,39 @@ def _combine_panel(
 
 @kernel
 def combine(
-    out: Any,
+    tile: Tile,
+    out: int,
     count: int,
-    terms: Any,
+    terms: int,
     depth: int,
     weights: Any,
     term_step: int,
     out_step: int,
     add: bool,
-    slopes: Any,
-    scale: bool,
-    panels: int,
-    stride: int,
+    slopes: int,
 ) -> None:
-    """out[o] = Σₖ weights[k·term_step + o·out_step] terms[k].
+    """out[o] = Σₖ weights[k·term_step + o·out_step] terms[k], where `out` and `terms` are places in a panel.
 
-    The old out[o] is one more term if `add`, and the sum is multiplied by slopes[o] if `scale`.
+    The old out[o] is one more term if `add`. The sum is multiplied by slopes[o], unless that is UNSCALED.
     """
-    unit = panel_rows(out)
+    unit = panel_rows(weights)
     blocks = (depth + BLOCK_TERMS - 1) // BLOCK_TERMS
     for o in range(0, count, BLOCK_OUTPUTS):
         for block in range(blocks):
             k, end = block * depth // blocks, (block + 1) * depth // blocks
-            for at in range(0, panels * stride, stride):
+            for p in range(tile.panels):
+                panel = tile.start + p * tile.stride
                 _combine_panel(
-                    out + (at + o * unit),
+                    panel + (out + o * unit),
                     min(BLOCK_OUTPUTS, count - o),
-                    terms + (at + k * unit),
+                    panel + (terms + k * unit),
                     end - k,
                     weights + (k * term_step + o * out_step),
                     term_step,
                     out_step,
                     add or block > 0,
-                    slopes + (at + o * unit),
-                    scale and end == depth,
+                    panel + (slopes + o * unit),
+                    slopes != UNSCALED and end == depth,
                 )
 
 
@@ -126,10 +125,9 @@ def _correlate_tile(
     for panel in code.loop(panels):
         left, right = (Units(code, units.scalars.at(panel * stride)) for units in (a, b))
         for first in range(0, PANEL_VECTORS, together):
-            vectors = range(first, first + together)
-            inputs = [left.read(i, vectors) for i in range(rows)]
+            inputs = [left.read(i, first, together) for i in range(rows)]
             for o in range(columns):
-                delta = right.read(o, vectors)
+                delta = right.read(o, first, together)
                 for i in range(rows):
                     sums[i][o].add_product(inputs[i], delta)
     for i, row in enumerate(sums):

@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from agd_kernels.cpu.compiling import kernel
-from agd_kernels.cpu.emit import BYTE, Code, Index, Lanes, Units, emitted
+from agd_kernels.cpu.emit import BYTE, INDEX, Code, Index, Lanes, Units, emitted
 from agd_kernels.cpu.pointers import panel_rows, pointer
 from agd_kernels.cpu.target import PANEL_VECTORS
 
@@ -15,6 +15,30 @@ from agd_kernels.cpu.target import PANEL_VECTORS
 def fill(code: Code, out: Units, count: Index, value: Lanes) -> None:
     for unit in code.loop(count):
         out[unit] = value
+
+
+@emitted
+def rescale(code: Code, values: Units, count: Index, factor: Lanes, offset: Lanes) -> None:
+    for unit in code.loop(count):
+        values[unit] = values[unit].times_plus(factor, offset)
+
+
+@kernel
+def clear(out: Any, count: int) -> None:
+    for j in range(count):
+        out[j] = 0
+
+
+@kernel
+def copy(out: Any, values: Any, count: int) -> None:
+    for j in range(count):
+        out[j] = values[j]
+
+
+@kernel
+def multiply(values: Any, factors: Any, count: int) -> None:
+    for j in range(count):
+        values[j] *= factors[j]
 
 
 def _transposed(code: Code, vectors: list[ir.Value]) -> list[ir.Value]:
@@ -28,53 +52,51 @@ def _transposed(code: Code, vectors: list[ir.Value]) -> list[ir.Value]:
 
 
 @emitted
-def _transpose_squares(
-    code: Code, out: Units, columns: Index, address: Index, row_step: Index, itemsize: Index
+def _transpose_square(
+    code: Code, units: Units, columns: Index, numbers: Index, address: Index, row_step: Index, itemsize: Index
 ) -> None:
-    """Fill a whole panel from contiguous rows. `columns` is a multiple of the vector's length."""
+    """Fill one vector of each unit from contiguous rows. `columns` is a multiple of the vector's length."""
     builder = code.builder
+    table = (builder.inttoptr((numbers + 8 * row).value, INDEX.as_pointer()) for row in range(code.lanes))
+    starts = (address + Index(code, builder.load(entry)) * row_step for entry in table)
+    rows = [builder.inttoptr(start.value, BYTE.as_pointer()) for start in starts]
     for size, stored in ((code.bits // 8, code.vector), (1, ir.VectorType(BYTE, code.lanes))):
         with code.when(itemsize, size):
-            for group in code.loop(PANEL_VECTORS):
-                for column in code.loop(columns, step=code.lanes):
-                    corner = address + group * code.lanes * row_step + column * size
-                    starts = [(corner + row_step * row).value for row in range(code.lanes)]
-                    rows = [code.load(builder.inttoptr(start, BYTE.as_pointer()), stored) for start in starts]
-                    rows = [builder.uitofp(row, code.vector) if size == 1 else row for row in rows]
-                    square = Units(code, out.scalars.at(group * code.lanes)) + column
-                    for j, vector in enumerate(_transposed(code, rows)):
-                        code.store(square.at(j), vector)
+            for column in code.loop(columns, step=code.lanes):
+                square = [code.load(builder.gep(row, [(column * size).value]), stored) for row in rows]
+                square = [builder.uitofp(row, code.vector) if size == 1 else row for row in square]
+                for j, vector in enumerate(_transposed(code, square)):
+                    code.store((units + column).at(j), vector)
 
 
 @kernel
-def load_panel(out: Any, columns: int, source: Any, first: int, rows: int) -> None:
-    """Copy `rows` rows from `first` on, a unit for each column. The rest of the panel is zero."""
-    unit, done = panel_rows(out), 0
-    start, row_step, column_step = (
-        source.address + first * source.row_step,
-        source.row_step,
-        source.column_step,
-    )
+def read_number(source: Any, address: int, like: Any) -> Any:
+    """X may hold bytes."""
+    return pointer(address, np.uint8)[0] if source.itemsize == 1 else pointer(address, like)[0]
+
+
+@kernel
+def load_panel(out: Any, columns: int, source: Any, numbers: Any, rows: int) -> None:
+    """Copy the rows with these numbers, a unit for each column. The rest of the panel is zero."""
+    unit, lanes = panel_rows(out), panel_rows(out) // PANEL_VECTORS
+    address, row_step, column_step = source.address, source.row_step, source.column_step
     if rows < unit:
         fill(out, columns, 0.0)
-    elif column_step == source.itemsize:
-        done = columns - columns % (unit // PANEL_VECTORS)
-        _transpose_squares(out, done, start, row_step, source.itemsize)
-    for column in range(done, columns):
-        top, target = start + column * column_step, out + column * unit
-        if source.itemsize == 1:
-            for row in range(rows):
-                target[row] = pointer(top + row * row_step, np.uint8)[0]
-        else:
-            for row in range(rows):
-                target[row] = pointer(top + row * row_step, out)[0]
+    for first in range(0, rows, lanes):
+        done = columns - columns % lanes if first + lanes <= rows and column_step == source.itemsize else 0
+        if done:
+            _transpose_square(out + first, done, numbers + first, address, row_step, source.itemsize)
+        for row in range(first, min(rows, first + lanes)):
+            start = address + numbers[row] * row_step
+            for column in range(done, columns):
+                out[column * unit + row] = read_number(source, start + column * column_step, out)
 
 
 @kernel
-def load_one_hot(out: Any, classes: int, labels: Any, first: int, rows: int) -> None:
+def load_one_hot(out: Any, classes: int, labels: Any, numbers: Any, rows: int) -> None:
     fill(out, classes, 0.0)
     for row in range(rows):
-        label = pointer(labels.address + (first + row) * labels.row_step, np.int32)[0]
+        label = pointer(labels.address + numbers[row] * labels.row_step, np.int32)[0]
         out[label * panel_rows(out) + row] = 1
 
 

@@ -13,31 +13,29 @@ import numpy as np
 from numba import types
 
 import agd_kernels
-from agd_kernels.cpu.compiling import compile_once, kernel
-from agd_kernels.cpu.job import DIRECTION, JOB, NEXT_TASK, OUT, SHARES, THETA
-from agd_kernels.cpu.pointers import call_worker, pointer, record
+from agd_kernels.cpu.compiling import compile_once
+from agd_kernels.cpu.job import DIRECTION, JOB, NEXT_TASK, OUT, ROW_INDEX, SHARES, THETA
+from agd_kernels.cpu.pointers import call_function, pointer, record
 
 MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS
 
 _pool_in_use = threading.Lock()
 
 
-@kernel
-def _begin(workspace: int, theta: Any, v: Any, out: Any) -> None:
+def _launch(
+    work: int, job: int, workspace: int, threads: int, theta: Any, v: Any, out: Any, index: Any
+) -> float:
     header = pointer(workspace, np.int64)
-    header[THETA], header[DIRECTION], header[OUT] = theta.ctypes.data, v.ctypes.data, out.ctypes.data
-
-
-def _launch(work: int, job: int, workspace: int, theta: Any, v: Any, out: Any, threads: int) -> float:
-    _begin(workspace, theta, v, out)
+    header[THETA], header[DIRECTION] = theta.ctypes.data, v.ctypes.data
+    header[OUT], header[ROW_INDEX] = out.ctypes.data, index.ctypes.data
     split, total = record(job, JOB).split, 0.0
     for phase, tasks in enumerate((split.blocks, split.slices)):
-        pointer(workspace, np.int64)[NEXT_TASK] = 0
+        header[NEXT_TASK] = 0
         if min(tasks, threads) > 1:
             for thread in numba.prange(min(tasks, threads)):
-                call_worker(work, job, workspace, phase, thread)
+                call_function(work, (job, workspace, phase, np.int64(thread)))
         else:
-            call_worker(work, job, workspace, phase, 0)
+            call_function(work, (job, workspace, phase, np.int64(0)))
     for task in range(split.blocks + split.slices):
         total += pointer(workspace, np.float64)[SHARES + task]
     return total
@@ -46,15 +44,18 @@ def _launch(work: int, job: int, workspace: int, theta: Any, v: Any, out: Any, t
 @cache
 def _launcher() -> Any:
     vector = types.Array(types.uint8, 1, "C", readonly=True)
-    signature = types.float64(types.int64, types.int64, types.int64, vector, vector, vector, types.int64)
+    signature = types.float64(*[types.int64] * 4, *[vector] * 4)
     return compile_once(numba.njit, signature, _launch, "threading", parallel=True, nogil=True)
 
 
-def run(work: int, job: int, workspace: int, theta: Any, v: Any, out: Any) -> float:
-    """Do the job with the C function at `work`, and return its share of f. The vectors come as bytes."""
+def run(work: int, job: int, workspace: int, *vectors: Any) -> float:
+    """Do the job with the C function at `work`, and return its share of f.
+
+    The vectors are θ, v, the result and the index of rows. As bytes they have one type for every dtype.
+    """
     if agd_kernels.forked or not _pool_in_use.acquire(blocking=False):
-        return _launcher()(work, job, workspace, theta, v, out, 1)
+        return _launcher()(work, job, workspace, 1, *vectors)
     try:
-        return _launcher()(work, job, workspace, theta, v, out, MOST_THREADS)
+        return _launcher()(work, job, workspace, MOST_THREADS, *vectors)
     finally:
         _pool_in_use.release()

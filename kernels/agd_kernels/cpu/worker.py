@@ -1,4 +1,4 @@
-"""What each thread does with a job: take blocks of rows and then slices of the result, until none is left."""
+"""What each thread does with a job: take blocks of rows, then slices of the result, until none is left."""
 
 from functools import cache
 from typing import Any
@@ -6,133 +6,100 @@ from typing import Any
 import numba
 import numpy as np
 
+from agd_kernels.cpu import job as jobs
 from agd_kernels.cpu import losses
 from agd_kernels.cpu.compiling import compile_once, kernel
-from agd_kernels.cpu.job import (
-    DIRECTION,
-    FORWARD,
-    GRADIENT,
-    HEADER_BYTES,
-    JOB,
-    MATRIX,
-    MATRIX_STRIPE,
-    NEXT_TASK,
-    OUT,
-    PRODUCT,
-    SHARES,
-    THETA,
-    VALUE,
-    VJP,
-)
-from agd_kernels.cpu.passes import backward, forward, layer_at, load_targets, panel_loss, tangent
-from agd_kernels.cpu.pointers import panel_rows, pointer, record, take_ticket
-from agd_kernels.cpu.products import correlate
-from agd_kernels.cpu.staging import fill, load_panel, store_panel
-
-# Partial gradients are added this many numbers at a time, which stay in L1.
-SUM_RUN = 1024
+from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PRODUCT, VALUE, VJP
+from agd_kernels.cpu.passes import backward, forward, load_targets, panel_loss, tangent
+from agd_kernels.cpu.pointers import call_function, panel_rows, pointer, record, take_ticket
+from agd_kernels.cpu.reduction import square_slice, sum_slice
+from agd_kernels.cpu.staging import load_panel, rescale, store_panel
+from agd_kernels.cpu.tiles import Tile, layer_at, row_numbers
 
 
 @kernel
-def _run_tile(
-    job: Any, tile: Any, start: int, panels: int, theta: Any, v: Any, out: Any, partial: Any
-) -> float:
-    """Do the job's work on `panels` panels from number `start`, and return their Σ wξ."""
-    layout, mode, unit = job.layout, job.mode, panel_rows(tile)
-    stride = layout.stride
-    inputs, last = layer_at(layout, 0).inputs, layer_at(layout, layout.depth - 1)
-    for p in range(panels):
-        panel, row = tile + p * stride, (start + p) * unit
-        load_panel(panel, inputs, job.X, job.split.first_row + row, min(unit, job.split.rows - row))
-        fill(panel + inputs * unit, 1, 1.0)
-    forward(tile, panels, layout, theta)
-    total = 0.0
-    for p in range(panels):
-        panel, row = tile + p * stride, (start + p) * unit
-        first, rows = job.split.first_row + row, min(unit, job.split.rows - row)
+def _ask_images(job: Any, header: Any, scratch: Any, request: int, argument: Any) -> None:
+    """Convolutions and pools are compiled apart, so that a dense network does not wait for them."""
+    if job.image_worker:
+        call_function(job.image_worker, (job, header, scratch, request, argument))
+
+
+@kernel
+def _load_tile(job: Any, header: Any, tile: Tile, first: int, rows: int) -> None:
+    index, entry = pointer(header[jobs.ROW_INDEX], np.int64), layer_at(job.layout, 0)
+    unit = panel_rows(tile.start)
+    for p in range(tile.panels):
+        panel, count = tile.start + p * tile.stride, min(unit, rows - p * unit)
+        numbers, start = row_numbers(job.layout, panel), first + p * unit
+        for row in range(count):
+            numbers[row] = index[start + row] if job.indexed else start + row
+        if not job.image_worker:
+            load_panel(panel + entry.z, entry.outputs, job.X, numbers, count)
+            if job.factor != 1 or job.offset != 0:
+                rescale(panel + entry.z, entry.outputs, job.factor, job.offset)
+    _ask_images(job, header, tile.start, jobs.IMAGES_FORWARD, rows)
+
+
+@kernel
+def _start_backward(job: Any, tile: Tile, column: int) -> None:
+    """Set the last layer's delta. The matrix has one for each column of the root of the loss's Hessian."""
+    layout, last = job.layout, layer_at(job.layout, job.layout.last)
+    for p in range(tile.panels):
+        panel = tile.start + p * tile.stride
+        dZ, delta, z = panel + layout.targets, panel + last.delta, panel + last.z
+        if job.mode == PRODUCT:
+            losses.hessian_product(job.loss, dZ, delta, z, last.outputs)
+        elif job.mode == MATRIX:
+            losses.hessian_root(job.loss, dZ, column, z, last.outputs)
+        weights = panel + layout.row_weights
+        losses.finish(delta, dZ, panel + last.slopes, last.outputs, weights, job.scale, job.mode == MATRIX)
+
+
+@kernel
+def _run_tile(job: Any, header: Any, scratch: Any, start: int, rows: int, partial: Any) -> float:
+    """Do the job's work on `rows` of its rows from `start` on, and return their Σ wξ."""
+    layout, mode, unit = job.layout, job.mode, panel_rows(scratch)
+    tile, last = Tile(scratch, -(-rows // unit), layout.stride), layer_at(layout, layout.last)
+    theta, first, total = pointer(header[jobs.THETA], scratch), job.split.first_row + start, 0.0
+    _load_tile(job, header, tile, first, rows)
+    forward(tile, layout, theta)
+    for p in range(tile.panels):
+        panel, count = scratch + p * tile.stride, min(unit, rows - p * unit)
         if mode == FORWARD:
-            store_panel(out + first * last.outputs, panel + last.z, last.outputs, rows)
+            out = pointer(header[jobs.OUT], scratch) + (first + p * unit) * last.outputs
+            store_panel(out, panel + last.z, last.outputs, count)
         else:
-            load_targets(panel, job, last.outputs, first, rows)
+            load_targets(panel, job, last.outputs, count)
             if mode != VJP:
-                total += panel_loss(panel, job, last, rows)
+                total += panel_loss(panel, job, last, count)
     if mode in (FORWARD, VALUE):
         return total
     if mode == PRODUCT:
-        tangent(tile, panels, layout, theta, v)
-    # The matrix needs a backward pass for each column of the root of the loss's Hessian.
+        tangent(tile, layout, theta, pointer(header[jobs.DIRECTION], scratch))
     columns, step = (last.outputs, layout.size * unit) if mode == MATRIX else (1, 0)
     for column in range(columns):
-        for p in range(panels):
-            panel = tile + p * stride
-            dZ, delta, z = panel + layout.targets, panel + last.delta, panel + last.z
-            if mode == PRODUCT:
-                losses.hessian_product(job.loss, dZ, delta, z, last.outputs)
-            elif mode == MATRIX:
-                losses.hessian_root(job.loss, dZ, column, z, last.outputs)
-            weights = panel + layout.row_weights
-            losses.finish(delta, dZ, panel + last.slopes, last.outputs, weights, job.scale, mode == MATRIX)
-        backward(tile, panels, layout, theta, partial + (start * columns + column) * step, columns * step)
+        _start_backward(job, tile, column)
+        backward(tile, layout, theta, partial + (start // unit * columns + column) * step, columns * step)
+    _ask_images(job, header, scratch, jobs.IMAGES_BACKWARD, rows)
     return total
 
 
 @kernel(inline="always")
-def _run_block(job: Any, block: int, tile: Any, theta: Any, v: Any, out: Any, partial: Any) -> float:
-    if job.mode in (GRADIENT, VJP, PRODUCT):
-        for j in range(job.layout.size):
-            partial[j] = 0
-    every = -(-job.split.rows // panel_rows(tile))
-    first = block * every // job.split.blocks
-    panels = (block + 1) * every // job.split.blocks - first
-    tiles, total = -(-panels // job.layout.tile), 0.0
+def _run_block(job: Any, header: Any, scratch: Any, block: int, partial: Any) -> float:
+    layout, split, sums_gradient = job.layout, job.split, job.mode in (GRADIENT, VJP, PRODUCT)
+    for j in range(layout.size if sums_gradient else 0):
+        partial[j] = 0
+    every = -(-split.rows // layout.grain)
+    first = block * every // split.blocks
+    grains = (block + 1) * every // split.blocks - first
+    tiles, total = -(-grains // layout.tile), 0.0
     for number in range(tiles):
-        start, stop = number * panels // tiles, (number + 1) * panels // tiles
-        total += _run_tile(job, tile, first + start, stop - start, theta, v, out, partial)
+        start = (first + number * grains // tiles) * layout.grain
+        stop = min(split.rows, (first + (number + 1) * grains // tiles) * layout.grain)
+        total += _run_tile(job, header, scratch, start, stop - start, partial)
+    if sums_gradient:
+        _ask_images(job, header, scratch, jobs.ADD_GRADIENT, partial)
     return job.scale * total
-
-
-@kernel
-def _sum_slice(job: Any, number: int, penalised: Any, out: Any, partials: int) -> float:
-    """Add a slice of the blocks' gradients and the penalty's to `out`, and return the slice's penalty."""
-    size, split, penalty = job.layout.size, job.split, job.penalty
-    first, stop, squares = number * size // split.slices, (number + 1) * size // split.slices, 0.0
-    for start in range(first, stop, SUM_RUN):
-        count, sums, weights = min(SUM_RUN, stop - start), out + start, penalised + start
-        if penalty:
-            squares += _sum_of_squares(weights, count)
-        if job.mode != VALUE:
-            for block in range(split.blocks):
-                partial = pointer(partials + block * split.partial_step, out) + start
-                for j in range(count):
-                    sums[j] += partial[j]
-            if penalty:
-                for j in range(count):
-                    sums[j] += penalty * weights[j]
-    return penalty * squares / 2
-
-
-@kernel(fastmath={"reassoc"})
-def _sum_of_squares(values: Any, count: int) -> float:
-    total = 0.0
-    for j in range(count):
-        total += np.float64(values[j]) * np.float64(values[j])
-    return total
-
-
-@kernel
-def _square_slice(job: Any, number: int, out: Any, roots: Any) -> None:
-    """Add every `slices`-th stripe of the lower triangle of rootsᵀ·roots to `out`."""
-    size, unit, layout = job.layout.size, panel_rows(out), job.layout
-    panels = -(-job.split.rows // unit) * layer_at(layout, layout.depth - 1).outputs
-    stripes = -(-size // MATRIX_STRIPE)
-    # The longest stripes go first, so that the threads finish together.
-    for stripe in range(stripes - 1 - number, -1, -job.split.slices):
-        top, bottom = stripe * MATRIX_STRIPE, min(size, (stripe + 1) * MATRIX_STRIPE)
-        for p in range(0, panels, layout.tile):
-            tile, count = roots + p * size * unit, min(layout.tile, panels - p)
-            correlate(
-                out + top * size, size, tile + top * unit, bottom - top, tile, bottom, count, size * unit
-            )
 
 
 @cache
@@ -141,28 +108,31 @@ def worker(dtype: np.dtype) -> Any:
     real = dtype.type
 
     def work(address: int, workspace: int, phase: int, thread: int) -> None:
-        job, header = record(address, JOB), pointer(workspace, np.int64)
-        theta, v, out = (
-            pointer(header[THETA], real),
-            pointer(header[DIRECTION], real),
-            pointer(header[OUT], real),
+        job, header, partials = (
+            record(address, JOB),
+            pointer(workspace, np.int64),
+            workspace + jobs.HEADER_BYTES,
         )
-        split, shares = job.split, pointer(workspace, np.float64) + SHARES
-        partials, tile = (
-            workspace + HEADER_BYTES,
-            pointer(workspace + split.tiles + thread * split.tile_step, real),
+        split, shares, out = (
+            job.split,
+            pointer(header + jobs.SHARES, np.float64),
+            pointer(header[jobs.OUT], real),
         )
-        tasks = split.slices if phase else split.blocks
+        scratch, packed = pointer(workspace + split.scratch + thread * split.scratch_step, real), False
         while True:
-            task = take_ticket(header + NEXT_TASK)
-            if task >= tasks:
+            task = take_ticket(header + jobs.NEXT_TASK)
+            if task >= (split.slices if phase else split.blocks):
                 return
             if phase == 0:
+                if not packed:
+                    _ask_images(job, header, scratch, jobs.PACK_WEIGHTS, task)
+                    packed = True
                 partial = pointer(partials + task * split.partial_step, real)
-                shares[task] = _run_block(job, task, tile, theta, v, out, partial)
+                shares[task] = _run_block(job, header, scratch, task, partial)
             elif job.mode == MATRIX:
-                _square_slice(job, task, out, pointer(partials, real))
+                square_slice(job, task, out, pointer(partials, real))
             else:
-                shares[split.blocks + task] = _sum_slice(job, task, v, out, partials)
+                penalised = pointer(header[jobs.DIRECTION], real)
+                shares[split.blocks + task] = sum_slice(job, task, penalised, out, partials)
 
     return compile_once(numba.cfunc, "void(int64, int64, int64, int64)", work, dtype.name)

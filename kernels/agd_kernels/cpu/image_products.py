@@ -1,0 +1,74 @@
+"""The products of a convolution, for one image, with channels along the vector lanes.
+
+Tables of offsets say where windows and their terms lie, so no window is ever copied out, and one
+kernel serves every size, stride and padding.
+"""
+
+from agd_kernels.cpu.emit import Code, Index, Scalars, Table, Variable, emitted
+from agd_kernels.cpu.target import REGISTERS
+
+TILE_ROWS = (6, 4, 1)
+TILE_VECTORS = (4, 2, 1) if REGISTERS == 32 else (2, 1)
+LIST_VECTORS = (12, 8, 6, 4, 2, 1)
+
+
+@emitted
+def gathered_product(
+    code: Code,
+    out: Scalars,
+    out_rows: Table,
+    a: Scalars,
+    a_rows: Table,
+    rows: Index,
+    a_terms: Table,
+    terms: Index,
+    b: Scalars,
+    b_term_step: Index,
+    b_block_step: Index,
+    columns: Index,
+    bias: Scalars,
+    add: Index,
+) -> None:
+    """out[out_rows[i] + n] = Σₖ a[a_rows[i] + a_terms[k]] b[k, n].
+
+    The old value is one more term if `add`, and otherwise bias[n] is. b's columns lie in blocks as
+    wide as the widest tile, and `columns` is a whole number of vectors.
+    """
+    block = TILE_VECTORS[0]
+    for vector, width in code.cover(columns // code.lanes, TILE_VECTORS):
+        n = vector * code.lanes
+        strip = b + (vector // block * b_block_step + (vector - vector // block * block) * code.lanes)
+        for first, height in code.cover(rows, TILE_ROWS):
+            starts = [a + a_rows[first + i] for i in range(height)]
+            sums = [Variable(code.constant(0, width)) for _ in starts]
+            for k in code.loop(terms):
+                offset, factors = a_terms[k], strip.read(k * b_term_step, width)
+                for start, total in zip(starts, sums, strict=True):
+                    total.add_product(start.splat(offset, width), factors)
+            for i, total in enumerate(sums):
+                target = out + (out_rows[first + i] + n)
+                target.write(0, total.get() + code.either(add, target, bias + n).read(0, width))
+
+
+@emitted
+def add_listed(
+    code: Code,
+    out: Scalars,
+    out_rows: Table,
+    source: Scalars,
+    columns: Index,
+    values: Scalars,
+    offsets: Table,
+    ends: Table,
+    lists: Index,
+    capacity: Index,
+) -> None:
+    """out[out_rows[i] + n] += Σₑ values[e] source[offsets[e] + n], over list i: i·capacity ≤ e < ends[i]."""
+    for vector, width in code.cover(columns // code.lanes, LIST_VECTORS):
+        strip = source + vector * code.lanes
+        for i in code.loop(lists):
+            target = out + (out_rows[i] + vector * code.lanes)
+            total = Variable(target.read(0, width))
+            for entry in code.loop(ends[i], start=i * capacity):
+                total.add_product(values.splat(entry, width), strip.read(offsets[entry], width))
+            target.write(0, total.get())

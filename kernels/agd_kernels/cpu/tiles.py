@@ -1,0 +1,28 @@
+"""A tile: the rows that go through the network together."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agd_kernels.cpu.compiling import kernel
+from agd_kernels.cpu.job import LAYER
+from agd_kernels.cpu.pointers import pointer, record
+
+LAYER_BYTES = LAYER.itemsize
+
+
+class Tile(NamedTuple):
+    start: Any  # points at the first panel
+    panels: int
+    stride: int
+
+
+@kernel
+def layer_at(layout: Any, number: int) -> Any:
+    return record(layout.layers + number * LAYER_BYTES, LAYER)
+
+
+@kernel
+def row_numbers(layout: Any, panel: Any) -> Any:
+    """Which rows of X, y and the weights the panel holds."""
+    return pointer(panel + layout.row_numbers, np.int64)
