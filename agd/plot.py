@@ -48,7 +48,9 @@ def convergence(
 
 def _check(results: Any, x: str, y: str, optimum: float | None) -> None:
     if not isinstance(results, Mapping):
-        raise TypeError(f"results must map names to results, as in {{'gd': result}}, got {type(results).__name__}")
+        raise TypeError(
+            f"results must map names to results, as in {{'gd': result}}, got {type(results).__name__}"
+        )
     if not results:
         raise ValueError("results must hold at least one result, got none")
     for axis, field, known in (("x", x, _X_LABELS), ("y", y, _Y_LABELS)):
@@ -60,9 +62,13 @@ def _check(results: Any, x: str, y: str, optimum: float | None) -> None:
             raise ValueError(f"optimum is a value of f, so y must be 'fun', got {y!r}")
 
 
-def _curve(name: Any, result: Result, x: str, y: str, optimum: float | None) -> tuple[list[float], list[float]]:
+def _curve(
+    name: Any, result: Result, x: str, y: str, optimum: float | None
+) -> tuple[list[float], list[float]]:
     if not isinstance(result, Result):
-        raise TypeError(f"results[{name!r}] must be a Result, such as model.result, got {type(result).__name__}")
+        raise TypeError(
+            f"results[{name!r}] must be a Result, such as model.result, got {type(result).__name__}"
+        )
     records = [record for record in result.history if getattr(record, y) is not None]
     if not records:
         raise ValueError(f"results[{name!r}] has no record of {y}")

@@ -40,7 +40,7 @@ def attempt(solver, problem: Problem) -> Outcome:
 
 
 def cost_ratios(ours: Outcome, theirs: Outcome) -> tuple[float, float]:
-    """Our evaluations over theirs to the accuracy that both reach; and the same with our whole run counted."""
+    """Our evaluations over theirs to the accuracy that both reach, and with our whole run counted."""
     level = max(ours.fun, theirs.fun) * (1 + 1e-10)
     needed = theirs.evaluations_to(level)
     return ours.evaluations_to(level) / needed, ours.values.size / needed
@@ -78,7 +78,7 @@ def main(method: str = "auto") -> None:
     ratios = [cost_ratios(a, b) for a, b in both if np.isclose(a.fun, b.fun, rtol=1e-4, atol=1e-10)]
     equal, whole = stats.gmean(ratios)
     print(
-        f"Evaluations over tight L-BFGS-B's at equal accuracy, geometric mean of {len(ratios)} runs: {equal:.2f}"
+        f"Evaluations over tight L-BFGS-B's at equal accuracy (geometric mean of {len(ratios)}): {equal:.2f}"
     )
     print(f"The same, counting agd's whole run with its convergence test: {whole:.2f}")
 

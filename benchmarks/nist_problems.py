@@ -1,4 +1,4 @@
-"""The 27 nonlinear regressions of NIST's Statistical Reference Datasets. The numbers come from NIST's files."""
+"""The 27 nonlinear regressions of NIST's Statistical Reference Datasets. The numbers are read from files."""
 
 import re
 from dataclasses import dataclass

@@ -115,7 +115,8 @@ def solve(objective: Any, x0: Array, options: Options, watcher: Watcher | None =
 
 
 def _run(objective: Objective, options: Options, watcher: Watcher | None) -> Run:
-    return Run(objective, named(options.method) or automatic(objective), options, watcher)
+    method = named(options.method) or automatic(objective, held_out=watcher is not None)
+    return Run(objective, method, options, watcher)
 
 
 def _derivative(jac: Any) -> Callable | bool | None:

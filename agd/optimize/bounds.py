@@ -28,7 +28,8 @@ class Box:
         self.lower = _flat("lower", bounds.lower, -math.inf, space)
         self.upper = _flat("upper", bounds.upper, math.inf, space)
         # Equal ends that float32 cannot hold have been rounded past each other.
-        crossed = (self.lower > self.upper) & (self.lower - self.upper <= space.eps * abs(self.upper))
+        with np.errstate(invalid="ignore"):
+            crossed = (self.lower > self.upper) & (self.lower - self.upper <= space.eps * abs(self.upper))
         self.lower = self.xp.where(crossed, self.upper, self.lower)
         valid = (self.lower <= self.upper) & (self.lower < math.inf) & (self.upper > -math.inf)
         if not self.xp.all(valid):

@@ -7,6 +7,7 @@ from agd.optimize.directions.gd import GradientDescent
 from agd.optimize.directions.lbfgs import LBFGS
 from agd.optimize.directions.lm import LevenbergMarquardt
 from agd.optimize.directions.newton_cg import NewtonCG
+from agd.optimize.model import ModelObjective
 from agd.optimize.objective import Objective
 
 METHODS: dict[str, Method] = {
@@ -29,9 +30,20 @@ def named(method: str | Method) -> Method | None:
     return METHODS.get(method)
 
 
-def automatic(objective: Objective) -> Method:
-    return METHODS[
-        "bfgs"
-        if objective.box is None and objective.space.n <= 1000 and objective.may_be_badly_scaled
-        else "lbfgs"
-    ]
+def automatic(objective: Objective, held_out: bool) -> Method:
+    return METHODS["bfgs" if objective.space.n <= _most_for_bfgs(objective, held_out) else "lbfgs"]
+
+
+def _most_for_bfgs(objective: Objective, held_out: bool) -> int:
+    """BFGS costs n² an iteration, which its fast final convergence must repay. See docs/convergence.md."""
+    if objective.box is not None:
+        return 0
+    if not isinstance(objective, ModelObjective):
+        return 1000
+    model, space = objective.model, objective.space
+    if model.loss != "squared":
+        return 0
+    # Held-out rows and float32 both end a fit before the fast phase has paid for a large matrix.
+    if held_out or space.dtype != space.xp.float64:
+        return 1000
+    return min(max(1000, 3 * model.rows), 6000)

@@ -71,6 +71,9 @@ class FunctionObjective(Objective):
 
     def _vector(self, name: str, returned: Any) -> Array:
         vector = own_copy(name, returned, self.space)
+        if self.budget.njev == 1 and "float32" in str(getattr(returned, "dtype", "")):
+            # As JAX returns by default, whatever x's dtype.
+            self.gradient_eps = float(np.finfo(np.float32).eps)
         shape = tuple(vector.shape)
         if shape != self.space.shape and not (shape == () and self.space.n == 1):
             raise ValueError(f"{name} has shape {shape} but x0 has shape {self.space.shape}")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agd.arrays import Array
 from agd.optimize.conjugate import conjugate_gradients
 from agd.optimize.objective import Objective, Point
+from agd.optimize.space import Space
 
 PRODUCTS = 50
 
@@ -70,8 +71,7 @@ def _by_hessian(objective: Objective, point: Point, sizes: Array, free: Array) -
     grad = units * point.grad
     hessian = _measured_hessian(objective, point, units)
     # A unit diagonal keeps small eigenvalues accurate when variables differ in scale.
-    diagonal = xp.maximum(abs(xp.linalg.diagonal(hessian)), space.eps * xp.max(abs(hessian), axis=0))
-    diagonal = xp.maximum(diagonal, abs(grad))
+    diagonal = xp.maximum(_diagonal(space, hessian), abs(grad))
     influence = xp.where(free > 0, diagonal / objective.scale, space.full(space.n, math.inf))
     diagonal = xp.where(diagonal > 0, diagonal, xp.zeros_like(diagonal) + (space.peak(diagonal) or 1.0))
     balance = 1 / xp.sqrt(diagonal)
@@ -89,6 +89,13 @@ def _by_hessian(objective: Objective, point: Point, sizes: Array, free: Array) -
         flat = axes[:, lowest] * -math.copysign(1.0, float(slopes[lowest]))
     inverse = (axes / usable) @ axes.T
     return NewtonStep(axes @ (-slopes / usable), math.nan, sizes * balance, inverse, flat, influence)
+
+
+def _diagonal(space: Space, hessian: Array) -> Array:
+    """|Hᵢᵢ|, raised to the least that a positive definite matrix with these other entries would have."""
+    xp, entries = space.xp, abs(hessian)
+    shares = entries / xp.maximum(entries, xp.linalg.diagonal(entries))
+    return xp.max(xp.where(entries > 0, entries * shares, entries), axis=1)
 
 
 def _measured_hessian(objective: Objective, point: Point, units: Array) -> Array:

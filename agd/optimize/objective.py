@@ -71,6 +71,7 @@ class Objective(ABC):
         self.box = None if bounds is None else Box(bounds, space)
         # A power of two that keeps products of gradients within the dtype's range.
         self.scale = 1.0
+        self.gradient_eps = space.eps
 
     @abstractmethod
     def evaluate(self, x: Array, likely: bool = False) -> Point:
@@ -121,7 +122,7 @@ class Objective(ABC):
     @property
     def curvature_step(self) -> float:
         """The relative step for differences of gradients, which balances truncation against their error."""
-        return self.space.eps ** (1 / 2 if self.differences is None else 1 / 4)
+        return self.gradient_eps ** (1 / 2 if self.differences is None else 1 / 4)
 
     def gradient_difference(self, point: Point, v: Array) -> Array:
         """The scaled Hessian times v, from gradients within the bounds."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from agd.arrays import Array
 from agd.optimize.objective import Objective, Point
+from agd.optimize.space import Space
 
 # In multiples of the size of x.
 FURTHEST = 1e25
@@ -57,7 +58,7 @@ def lower_along(objective: Objective, point: Point, flat: Array, margin: float) 
 
 
 def lower_off_plateau(objective: Objective, point: Point, idle: Array, margin: float) -> Point | None:
-    """Where f does not respond to the `idle` variables, shrink them, as undoes a saturation, or send them far."""
+    """If f ignores the `idle` variables, shrink them, which undoes a saturation, or send them far."""
     outwards = idle * objective.space.sizes(point.x)
     if not abs(rise(objective, point, outwards / 100)) <= margin:
         return None
@@ -74,6 +75,11 @@ def _if_lower(objective: Objective, point: Point, move: Array, margin: float) ->
 
 def is_kink(objective: Objective, point: Point, move: Array, margin: float) -> bool:
     """Whether f rises to both sides in proportion to the distance, and not to its square."""
+    box = objective.box
+    if box is not None:
+        # A bound bends the path, which is no kink of f's.
+        room = objective.space.xp.minimum(point.x - box.lower, box.upper - point.x) >= 4 * abs(move)
+        move = move * objective.space.xp.astype(room, move.dtype)
     near, far = (rise(objective, point, k * move) + rise(objective, point, -k * move) for k in (1, 4))
     return near > margin and 3 < far / near < 5
 
@@ -84,10 +90,14 @@ def falls_steadily(objective: Objective, point: Point, move: Array, margin: floa
     return full < -margin and 0.4 < rise(objective, point, move / 2) / full < 0.65
 
 
+def arbitrary_direction(space: Space) -> Array:
+    random = np.random.default_rng(0)
+    return space.array(random.uniform(0.5, 1, space.n) * random.choice([-1, 1], space.n))
+
+
 def contradicts_gradient(objective: Objective, point: Point, margin: float) -> bool:
     """Whether f has a clear slope, in an arbitrary direction, that its gradient does not report."""
     space = objective.space
-    move = space.array(np.random.default_rng(0).uniform(-1, 1, space.n))
-    move = move * space.sizes(point.x) * space.eps ** (1 / 3)
+    move = arbitrary_direction(space) * space.sizes(point.x) * space.eps ** (1 / 3)
     margin += 10 * float(abs(point.grad) @ abs(move)) / objective.scale
     return any(falls_steadily(objective, point, side, margin) for side in (move, -move))

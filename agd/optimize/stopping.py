@@ -97,12 +97,19 @@ class Judge:
             and self._reach(point, point.x - earlier.x) <= tol
         )
 
-    def confirmed(self, point: Point, success: Stop, promise: float = 0.0) -> Stop:
-        """Success rests on the gradient, so one that the user wrote must agree with f."""
+    def confirmed(self, point: Point, success: Stop, promise: float) -> Stop:
+        """Success rests on the gradient, which a user may have got wrong and differences blur at a kink."""
         objective = self.objective
         margin = self.margin(point) + 10 * promise
         if objective.hand_written and probes.contradicts_gradient(objective, point, margin):
             return Stop(Status.NO_DESCENT, f"the gradient vanishes where f still falls; {CHECK_GRADIENT}")
+        # In one variable, a kink that rises to both sides is a minimum.
+        if objective.differences is not None and self.space.n > 1:
+            move = objective.differences.wider_steps(point.x) * probes.arbitrary_direction(self.space)
+            if probes.is_kink(objective, point, move, margin):
+                return Stop(
+                    Status.NO_DESCENT, "f has a kink at x, where finite differences cannot show a minimum"
+                )
         return success
 
     def stalled(self, point: Point, newton: NewtonStep) -> Stop:
@@ -121,7 +128,7 @@ class Judge:
         if probes.falls_steadily(objective, point, uphill, rounding):
             cause = f"f falls the other way; {CHECK_GRADIENT}"
         else:
-            cause = f"f may have a kink or noise here, or variables of very different sizes; else {CHECK_GRADIENT}"
+            cause = f"f may have a kink, noise or badly scaled variables; if not, {CHECK_GRADIENT}"
         return Stop(
             Status.NO_DESCENT,
             f"no step decreased f along -gradient, though {newton.promise:.1e} is predicted: {cause}",
