@@ -121,6 +121,14 @@ LARGE_IMAGES = {
     "conv-strided-many-channels": images(
         (7, 9, 21), [Conv(70, 3, activation="tanh"), Conv(9, 2, stride=2, **SAME), MaxPool(2), Dense(1)], 3
     ),
+    "three-by-three": images(
+        (13, 11, 16),
+        [Conv(19, 3, activation="tanh", **SAME), Conv(16, 3, activation="relu"), MaxPool(2), Dense(2)],
+        2,
+    ),
+    "many-filters": images(
+        (4, 5, 40), [Conv(2, 1), Conv(33, 1), Conv(67, 2, **SAME), MaxPool(2), Dense(1)], 2
+    ),
     "many-images": images((4, 4, 1), [Conv(3, 3, activation="relu"), MaxPool(2), Dense(2)], 403, C=9.0),
 }
 

@@ -4,25 +4,44 @@ from typing import Any
 
 import numpy as np
 
+from agd_kernels.cpu import winograd
 from agd_kernels.cpu.compiling import kernel
-from agd_kernels.cpu.image_products import add_listed, gathered_product
+from agd_kernels.cpu.image_products import add_listed, add_marked, gathered_product, mark
 from agd_kernels.cpu.pointers import pointer
 from agd_kernels.cpu.pooling import spread
-from agd_kernels.cpu.staging import clear
+from agd_kernels.cpu.stages import SQUARES_AT_ONCE
+from agd_kernels.cpu.staging import clear, copy
+
+
+@kernel
+def _add_in_blocks(stage: Any, out: Any, weights: Any, terms: int, share: float) -> None:
+    filters, block = stage.filters, stage.block
+    for first in range(0, filters, block):
+        for k in range(terms):
+            target, source = out + (first * terms + k * block), weights + (k * filters + first)
+            for o in range(min(block, filters - first)):
+                target[o] += share * source[o]
 
 
 @kernel
 def pack(stage: Any, weights: Any, out: Any) -> None:
     """Lay W out in blocks of columns that are each contiguous, and b after them. Padding is zero."""
-    terms, filters, block = stage.terms, stage.filters, stage.block
-    columns = -(-stage.pitch // block) * block
-    clear(out, (terms + 1) * columns)
-    for first in range(0, filters, block):
-        for k in range(terms):
-            for o in range(min(block, filters - first)):
-                out[first * terms + k * block + o] = weights[k * filters + first + o]
-    for o in range(filters):
-        out[terms * columns + o] = weights[terms * filters + o]
+    clear(out, stage.packed_size)
+    bias, channels = weights + stage.terms * stage.filters, stage.channels
+    if not stage.squares:
+        _add_in_blocks(stage, out, weights, stage.terms, np.float64(1))
+        copy(out + stage.terms * stage.columns, bias, stage.filters)
+        return
+    # Each element has a matrix of its own, laid out in the same way.
+    step = (channels + 1) * stage.columns
+    for element in range(winograd.ELEMENTS):
+        for tap in range(9):
+            share = winograd.FILTER_TRANSFORM[element, tap]
+            if share:
+                _add_in_blocks(
+                    stage, out + element * step, weights + tap * channels * stage.filters, channels, share
+                )
+    copy(out + (winograd.CENTRE * step + channels * stage.columns), bias, stage.filters)
 
 
 @kernel
@@ -56,16 +75,45 @@ def clear_gradient(stage: Any, scratch: Any) -> None:
 
 
 @kernel
-def convolve(stage: Any, z: Any, image: Any, packed: Any, add: bool) -> None:
+def _convolve_by_squares(stage: Any, scratch: Any, image: Any, packed: Any, add: bool) -> None:
+    inputs, products = scratch + stage.square_inputs, scratch + stage.square_products
+    channels, pitch, batches = stage.channels, stage.pitch, -(-stage.squares // SQUARES_AT_ONCE)
+    step = (channels + 1) * stage.columns
+    for batch in range(batches):
+        first = batch * stage.squares // batches
+        count = (batch + 1) * stage.squares // batches - first
+        corners = pointer(stage.square_corners, np.int32) + first
+        winograd.transform_inputs(
+            inputs, stage.input_rows, image, corners, count, stage.row_step, stage.in_pitch
+        )
+        for element in range(winograd.ELEMENTS):
+            weights = packed + element * step
+            # The first element's bias is zero.
+            bias = (packed if add else weights) + channels * stage.columns
+            # fmt: off
+            gathered_product(
+                products + element * pitch, stage.product_rows,
+                inputs + element * stage.in_pitch, stage.input_rows, count, stage.ones, channels,
+                weights, stage.block, channels * stage.block, pitch,
+                bias, False,
+            )
+            # fmt: on
+        places = pointer(stage.square_outputs, np.int32) + 4 * first
+        winograd.transform_outputs(scratch + stage.z, places, products, stage.product_rows, count, pitch, add)
+
+
+@kernel
+def convolve(stage: Any, scratch: Any, image: Any, packed: Any, add: bool) -> None:
     """z = the convolution, plus z itself if `add`, or else the bias."""
-    terms, block = stage.terms, stage.block
-    bias = packed + terms * -(-stage.pitch // block) * block
+    if stage.squares:
+        _convolve_by_squares(stage, scratch, image, packed, add)
+        return
     # fmt: off
     gathered_product(
-        z, stage.pitches,
-        image, stage.position_offsets, stage.positions, stage.term_offsets, terms,
-        packed, block, terms * block, stage.pitch,
-        bias, add,
+        scratch + stage.z, stage.pitches,
+        image, stage.position_offsets, stage.positions, stage.term_offsets, stage.terms,
+        packed, stage.block, stage.terms * stage.block, stage.pitch,
+        packed + stage.terms * stage.columns, add,
     )
     # fmt: on
 
@@ -95,47 +143,53 @@ def _backward_dense(stage: Any, scratch: Any, state: Any) -> None:
 
 
 @kernel
-def _empty_lists(values: Any, lists: int, capacity: int) -> Any:
-    """Return the arguments that `add_listed` ends with."""
-    offsets, ends = (
-        pointer(values + lists * capacity, np.int32),
-        pointer(values + 2 * lists * capacity, np.int32),
-    )
-    for i in range(lists):
-        ends[i] = i * capacity
-    return values, offsets, ends, lists, capacity
-
-
-@kernel
-def _append(lists: Any, i: int, value: Any, offset: int) -> None:
-    """A zero is written but not counted, which spares a branch that nobody could predict."""
-    values, offsets, ends, _, _ = lists
-    end = np.int64(ends[i])
-    values[end], offsets[end], ends[i] = value, offset, end + (value != 0)
+def _list_by_filter(stage: Any, pooled: Any, choices: Any, values: Any, offsets: Any, ends: Any) -> None:
+    """For each filter, list the gradients that are not zero, and where their windows start."""
+    windows, starts = pointer(stage.windows, np.int32), pointer(stage.position_offsets, np.int32)
+    outputs, pitch, taps, count = stage.outputs, stage.pitch, stage.taps, 0
+    ends[0] = 0
+    for o in range(stage.filters):
+        for output in range(outputs):
+            value, tap = pooled[output * pitch + o], np.int64(choices[output * pitch + o])
+            values[count], offsets[count] = value, starts[np.int64(windows[output * taps + tap])]
+            # A zero is written but not counted, which spares a branch that nobody could predict.
+            count += value != 0
+        ends[o + 1] = count
 
 
 @kernel
 def _backward_sparse(stage: Any, scratch: Any, state: Any) -> None:
     """Only the position that a pool chose has a gradient, and after ReLU often not even that one."""
     filters, outputs, pitch, taps, run = stage.filters, stage.outputs, stage.pitch, stage.taps, stage.run
-    by_filter = _empty_lists(scratch + stage.filter_lists, filters, outputs)
-    by_position = _empty_lists(scratch + stage.position_lists, stage.positions, stage.position_capacity)
-    windows, starts = pointer(stage.windows, np.int32), pointer(stage.position_offsets, np.int32)
-    pooled, choices = scratch + stage.pooled, state + stage.choices
-    for output in range(outputs):
-        for o in range(filters):
-            value = pooled[output * pitch + o]
-            position = np.int64(windows[output * taps + np.int64(choices[output * pitch + o])])
-            _append(by_filter, o, value, np.int64(starts[position]))
-            _append(by_position, position, value, o * run)
+    pooled, choices, marks = scratch + stage.pooled, state + stage.choices, scratch + stage.marks
+    values, offsets = scratch + stage.listed_values, pointer(scratch + stage.listed_offsets, np.int32)
+    ends = pointer(scratch + stage.list_ends, np.int32)
+    _list_by_filter(stage, pooled, choices, values, offsets, ends)
     for y in range(stage.window_rows):
-        block, row = y * filters * run, y * stage.row_step
-        add_listed(
-            scratch + (stage.gradient + block), stage.runs, state + (stage.input + row), run, *by_filter
+        gradient, image = (
+            scratch + (stage.gradient + y * filters * run),
+            state + (stage.input + y * stage.row_step),
         )
-        if stage.propagates:
-            weights = scratch + (stage.transposed + block)
-            add_listed(scratch + (stage.change + row), stage.position_offsets, weights, run, *by_position)
+        add_listed(gradient, image, run, values, offsets, ends, filters)
+    if stage.propagates:
+        mark(pooled, choices, marks, outputs, taps, pitch)
+        for y in range(stage.window_rows):
+            change, weights = (
+                scratch + (stage.change + y * stage.row_step),
+                scratch + (stage.transposed + y * filters * run),
+            )
+            add_marked(
+                change,
+                stage.position_offsets,
+                weights,
+                run,
+                pooled,
+                marks,
+                stage.windows,
+                outputs,
+                taps,
+                pitch,
+            )
 
 
 @kernel

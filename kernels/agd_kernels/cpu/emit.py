@@ -86,6 +86,28 @@ class Code:
                 yield position, size
             start = stop
 
+    def set_bits(self, word: Index) -> Iterator[Index]:
+        """Loop over the positions of the bits that are set, lowest first."""
+        builder, entry = self.builder, self.builder.block
+        body, done = builder.append_basic_block("bit"), builder.append_basic_block("bits_done")
+        builder.cbranch(builder.icmp_unsigned("!=", word.value, INDEX(0)), body, done)
+        builder.position_at_end(body)
+        left = builder.phi(INDEX)
+        yield Index(self, builder.cttz(left, ir.IntType(1)(1)))
+        rest = builder.and_(left, builder.sub(left, INDEX(1)))
+        left.add_incoming(word.value, entry)
+        left.add_incoming(rest, builder.block)
+        builder.cbranch(builder.icmp_unsigned("!=", rest, INDEX(0)), body, done)
+        builder.position_at_end(done)
+
+    def real(self, value: Index, vectors: int) -> Lanes:
+        return self.splat(self.builder.sitofp(value.value, self.scalar), vectors)
+
+    def least(self, a: Index, b: int) -> Index:
+        return Index(
+            self, self.builder.select(self.builder.icmp_signed("<", a.value, INDEX(b)), a.value, INDEX(b))
+        )
+
     def either(self, condition: Index, then: Scalars, otherwise: Scalars) -> Scalars:
         chosen = self.builder.icmp_signed("!=", condition.value, INDEX(0))
         return Scalars(self, self.builder.select(chosen, then.address, otherwise.address))
@@ -113,6 +135,15 @@ class Index:
 
     def __mul__(self, other: Index | int) -> Index:
         return self._with("mul", other)
+
+    def __or__(self, other: Index) -> Index:
+        return self._with("or_", other)
+
+    def __xor__(self, other: int) -> Index:
+        return self._with("xor", other)
+
+    def __lshift__(self, other: Index) -> Index:
+        return self._with("shl", other)
 
     def __floordiv__(self, other: int) -> Index:
         return self._with("udiv", other)
@@ -160,11 +191,16 @@ class Lanes:
     def __gt__(self, other: Lanes | float) -> Lanes:
         return self.map(lambda a, b: self.code.builder.fcmp_ordered(">", a, b), other)
 
-    def equals(self, other: Lanes) -> Lanes:
+    def equals(self, other: Lanes | float) -> Lanes:
         return self.map(lambda a, b: self.code.builder.fcmp_ordered("==", a, b), other)
 
     def is_nan(self) -> Lanes:
         return self.map(lambda a: self.code.builder.fcmp_unordered("uno", a, a))
+
+    def bits(self) -> Index:
+        """One vector of conditions, as a bit for each lane."""
+        builder, (conditions,) = self.code.builder, self.vectors
+        return Index(self.code, builder.zext(builder.bitcast(conditions, ir.IntType(self.code.lanes)), INDEX))
 
     def folded(self) -> ir.Value:
         """The sum of the vectors."""
@@ -236,6 +272,22 @@ class Table:
         return Index(self.code, builder.sext(builder.load(builder.gep(self.start, [position.value])), INDEX))
 
 
+class Words:
+    """64-bit integers in memory."""
+
+    def __init__(self, code: Code, address: ir.Value) -> None:
+        self.code, self.start = code, code.builder.inttoptr(address, INDEX.as_pointer())
+
+    def __getitem__(self, position: Index | int) -> Index:
+        return Index(self.code, self.code.builder.load(self._at(position)))
+
+    def __setitem__(self, position: Index, word: Index) -> None:
+        self.code.builder.store(word.value, self._at(position))
+
+    def _at(self, position: Index | int) -> ir.Value:
+        return self.code.builder.gep(self.start, [self.code.index(position).value])
+
+
 class Units:
     """Consecutive units of a panel."""
 
@@ -271,7 +323,7 @@ def _define(body: Callable[..., None], function: ir.Function, kinds: list[type],
 def emitted(body: Callable[..., None]) -> Any:
     """Make `body(code, ...)` callable from numba. Its annotations say how it sees each argument.
 
-    The first pointer gives the floating-point type. An Index or a Table may be passed as a pointer.
+    The first pointer gives the floating-point type. A Table or Words may be a pointer or an address.
     """
     kinds = [p.annotation for p in inspect.signature(body, eval_str=True).parameters.values()][1:]
 
@@ -281,7 +333,7 @@ def emitted(body: Callable[..., None]) -> Any:
         for kind, source, value in zip(kinds, given, cgutils.unpack_tuple(builder, packed[0]), strict=True):
             if not isinstance(source, PointerType):
                 value = context.cast(builder, value, source, real if kind is Lanes else types.int64)
-            arguments.append(as_integer(builder, value) if kind in (Index, Table) else value)
+            arguments.append(as_integer(builder, value) if kind in (Table, Words) else value)
         kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(builder.module, kind, f"agd.{body.__name__}.{real}")
         if function.is_declaration:

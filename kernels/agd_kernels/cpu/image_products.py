@@ -4,7 +4,7 @@ Tables of offsets say where windows and their terms lie, so no window is ever co
 kernel serves every size, stride and padding.
 """
 
-from agd_kernels.cpu.emit import Code, Index, Scalars, Table, Variable, emitted
+from agd_kernels.cpu.emit import Code, Index, Scalars, Table, Variable, Words, emitted, where
 from agd_kernels.cpu.target import REGISTERS
 
 TILE_ROWS = (6, 4, 1)
@@ -54,21 +54,68 @@ def gathered_product(
 def add_listed(
     code: Code,
     out: Scalars,
-    out_rows: Table,
     source: Scalars,
     columns: Index,
     values: Scalars,
     offsets: Table,
     ends: Table,
     lists: Index,
-    capacity: Index,
 ) -> None:
-    """out[out_rows[i] + n] += Σₑ values[e] source[offsets[e] + n], over list i: i·capacity ≤ e < ends[i]."""
+    """out[i·columns + n] += Σₑ values[e] source[offsets[e] + n], over ends[i] ≤ e < ends[i + 1]."""
     for vector, width in code.cover(columns // code.lanes, LIST_VECTORS):
         strip = source + vector * code.lanes
         for i in code.loop(lists):
-            target = out + (out_rows[i] + vector * code.lanes)
+            target = out + (i * columns + vector * code.lanes)
             total = Variable(target.read(0, width))
-            for entry in code.loop(ends[i], start=i * capacity):
+            for entry in code.loop(ends[i + 1], start=ends[i]):
                 total.add_product(values.splat(entry, width), strip.read(offsets[entry], width))
             target.write(0, total.get())
+
+
+@emitted
+def mark(
+    code: Code, values: Scalars, choices: Scalars, marks: Words, outputs: Index, taps: Index, pitch: Index
+) -> None:
+    """For each output and tap of a pool, set a bit for each channel that chose the tap and is not zero."""
+    words = (pitch + 63) // 64
+    for output in code.loop(outputs):
+        for tap in code.loop(taps):
+            for word in code.loop(words):
+                place, start = (output * taps + tap) * words + word, output * pitch + word * 64
+                marks[place] = code.index(0)
+                for channel in code.loop(code.least(pitch - word * 64, 64), step=code.lanes):
+                    chosen = choices.read(start + channel, 1).equals(code.real(tap, 1))
+                    dead = where(chosen, values.read(start + channel, 1), 0).equals(0)
+                    marks[place] |= (dead.bits() ^ (2**code.lanes - 1)) << channel
+
+
+@emitted
+def add_marked(
+    code: Code,
+    out: Scalars,
+    out_rows: Table,
+    source: Scalars,
+    columns: Index,
+    values: Scalars,
+    marks: Words,
+    windows: Table,
+    outputs: Index,
+    taps: Index,
+    pitch: Index,
+) -> None:
+    """For each output q and tap of a pool, with p the position under that tap:
+
+    out[out_rows[p] + n] += Σₒ values[q·pitch + o] source[o·columns + n], over the marked channels o.
+    """
+    words = (pitch + 63) // 64
+    for vector, width in code.cover(columns // code.lanes, LIST_VECTORS):
+        for output in code.loop(outputs):
+            for tap in code.loop(output * taps + taps, start=output * taps):
+                target = out + (out_rows[windows[tap]] + vector * code.lanes)
+                total = Variable(target.read(0, width))
+                for word in code.loop(words):
+                    factors = values + (output * pitch + word * 64)
+                    strip = source + (word * 64 * columns + vector * code.lanes)
+                    for o in code.set_bits(marks[tap * words + word]):
+                        total.add_product(factors.splat(o, width), strip.read(o * columns, width))
+                target.write(0, total.get())

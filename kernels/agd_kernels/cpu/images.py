@@ -73,7 +73,7 @@ def _forward(layout: Any, scratch: Any, state: Any) -> None:
         stage = _stage_at(layout, number)
         image, pooled = state + stage.input, scratch + stage.pooled
         if stage.filters:
-            convolution.convolve(stage, scratch + stage.z, image, scratch + stage.packed, False)
+            convolution.convolve(stage, scratch, image, scratch + stage.packed, False)
             image = scratch + stage.z
         if stage.taps:
             pool(pooled, state + stage.choices, image, stage.windows, stage.outputs, stage.taps, stage.pitch)
@@ -96,9 +96,9 @@ def _tangent(layout: Any, scratch: Any, state: Any) -> None:
         if stage.propagates:
             _into_border(stage, change, scratch + _stage_at(layout, number - 1).pooled)
         if stage.filters:
-            convolution.convolve(stage, z, state + stage.input, scratch + stage.packed_direction, False)
+            convolution.convolve(stage, scratch, state + stage.input, scratch + stage.packed_direction, False)
             if stage.propagates:
-                convolution.convolve(stage, z, change, scratch + stage.packed, True)
+                convolution.convolve(stage, scratch, change, scratch + stage.packed, True)
             change = z
         elif not stage.propagates:
             continue

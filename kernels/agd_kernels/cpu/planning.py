@@ -26,7 +26,7 @@ CACHE_LINE = 64
 TILE_PANELS = 12
 # A panel costs the same however few images it holds, but few images stay in cache. A tile has enough
 # of them for their work to be this many times a panel's, if their state fits in so many bytes.
-IMAGE_WORK_PER_PANEL = 40
+IMAGE_WORK_PER_PANEL = 400
 IMAGE_STATE_BYTES = 8 * 2**20
 # The most memory that partial results may take.
 PARTIALS_BYTES = 32 * 2**20

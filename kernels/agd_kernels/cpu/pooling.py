@@ -20,7 +20,7 @@ def _taps(
     code: Code, windows: Table, output: Index, taps: Index, width: int
 ) -> Iterator[tuple[Lanes, Index]]:
     for tap in code.loop(taps):
-        yield code.splat(code.builder.sitofp(tap.value, code.scalar), width), windows[output * taps + tap]
+        yield code.real(tap, width), windows[output * taps + tap]
 
 
 @emitted

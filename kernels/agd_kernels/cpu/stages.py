@@ -13,11 +13,16 @@ from numpy.typing import NDArray
 from agd_kernels.cpu.image_products import TILE_VECTORS
 from agd_kernels.cpu.job import integers
 from agd_kernels.cpu.target import VECTOR_BYTES
+from agd_kernels.cpu.winograd import ELEMENTS
 from agd_kernels.layers import ACTIVATIONS, Axis, ConvLayer, PoolLayer, WindowLayer
 
 # Going backward over lists pays where a pool keeps few positions and a window's rows are long.
 SPARSE_POSITIONS_PER_OUTPUT = 3
 SPARSE_RUN_VECTORS = 4
+# With fewer channels or filters, Winograd's transforms cost more than its products save.
+WINOGRAD_CHANNELS = 16
+# Their transforms then stay in L2.
+SQUARES_AT_ONCE = 30
 
 STAGE = np.dtype(
     integers(
@@ -25,7 +30,9 @@ STAGE = np.dtype(
         *("height", "width", "channels", "in_pitch", "row_step", "corner", "input_size"),
         "propagates",  # whether there are weights before this stage
         # The convolution, if there are filters. A run is one row of the window, padded to whole vectors.
-        *("filters", "weights", "terms", "positions", "window_rows", "run", "block", "sparse"),
+        *("filters", "weights", "terms", "positions", "window_rows", "run", "sparse"),
+        *("block", "columns", "packed_size"),  # of the packed weights
+        "squares",  # how many of Winograd's, or 0 for the direct product
         # The pool, if there are taps, and what goes out:
         *("taps", "outputs", "pitch", "activation"),
         # Addresses of int32 tables:
@@ -33,13 +40,13 @@ STAGE = np.dtype(
         "term_offsets",  # where each term lies in a window
         "term_runs",  # and in the transposed weights, which are (window_rows, filters, run)
         "pitches",  # 0, pitch, 2·pitch, ...
-        "runs",  # 0, run, 2·run, ...
         "ones",  # 0, 1, 2, ...
+        *("square_corners", "square_outputs", "input_rows", "product_rows"),  # for Winograd's transforms
         "windows",  # the positions under each output of the pool
         # Where these start in the scratch memory. The first three are in the first image's state.
         *("input", "slopes", "choices", "z", "pooled", "change"),
         *("packed", "packed_direction", "transposed", "gradient", "gradient_size", "bias_gradient"),
-        *("filter_lists", "position_lists", "position_capacity"),
+        *("listed_values", "listed_offsets", "list_ends", "marks", "square_inputs", "square_products"),
     )
 )
 
@@ -71,7 +78,7 @@ class Stages:
     """The STAGE records, with the tables that they point at. `reserve(numbers)` gives scratch memory."""
 
     def __init__(self, layers: Sequence[WindowLayer], itemsize: int) -> None:
-        self.lanes, self.itemsize = VECTOR_BYTES // itemsize, itemsize
+        self.lanes = VECTOR_BYTES // itemsize
         self.tables: list[NDArray[np.int32]] = []
         groups = list(_grouped(layers))
         self.records, weights = np.zeros(len(groups), STAGE), 0
@@ -117,7 +124,6 @@ class Stages:
         y, x = np.divmod(np.where(taps >= 0, taps, first_inside), pool.across.length)
         stage["outputs"], stage["taps"] = taps.shape
         stage["windows"] = self._table(y * columns + x)
-        stage["position_capacity"] = np.bincount(taps[taps >= 0]).max() * pool.channels + 1
 
     def _describe_conv(self, stage: Any, conv: ConvLayer, rows: int, columns: int) -> None:
         row_step, in_pitch = stage["row_step"], stage["in_pitch"]
@@ -134,22 +140,51 @@ class Stages:
         stage["term_offsets"] = self._table(y * row_step + x * in_pitch + channel)
         stage["term_runs"] = self._table(y * conv.filters * run + x * in_pitch + channel)
         stage["pitches"] = self._table(np.arange(max(rows * columns, conv.terms)) * stage["pitch"])
-        stage["runs"], stage["ones"] = (self._table(np.arange(conv.filters) * step) for step in (run, 1))
+        stage["ones"] = self._table(np.arange(max(conv.filters, conv.channels)))
+        stage["columns"] = _up_to(stage["pitch"], stage["block"])
+        stage["packed_size"] = (conv.terms + 1) * stage["columns"]
+        three_by_three = all(axis.window == 3 and axis.stride == 1 for axis in (conv.down, conv.across))
+        if (
+            three_by_three
+            and in_pitch % self.lanes == 0
+            and min(conv.channels, conv.filters) >= WINOGRAD_CHANNELS
+        ):
+            self._describe_squares(stage, rows, columns)
+
+    def _describe_squares(self, stage: Any, rows: int, columns: int) -> None:
+        y, x = 2 * np.indices((-(-rows // 2), -(-columns // 2)))
+        stage["squares"] = y.size
+        stage["square_corners"] = self._table(y * stage["row_step"] + x * stage["in_pitch"])
+        # A square may hang over the edge. It then reads a spare row, and writes to a spare pixel.
+        stage["input_size"] += stage["row_step"] + stage["in_pitch"]
+        y, x = y[..., None] + [0, 0, 1, 1], x[..., None] + [0, 1, 0, 1]
+        places = np.where((y < rows) & (x < columns), y * columns + x, rows * columns)
+        stage["square_outputs"] = self._table(places * stage["pitch"])
+        stage["input_rows"], stage["product_rows"] = (
+            self._table(np.arange(SQUARES_AT_ONCE) * self._square_step(stage[pitch]))
+            for pitch in ("in_pitch", "pitch")
+        )
+        stage["packed_size"] = ELEMENTS * (stage["channels"] + 1) * stage["columns"]
+
+    def _square_step(self, pitch: int) -> int:
+        """Not a power of two, which would put all the squares in the same sets of the cache."""
+        return ELEMENTS * pitch + 2 * self.lanes
 
     def place_shared(self, reserve: Callable[[int], int]) -> None:
         """Give places to all that the images of a tile share."""
         every = self.records
-        every["z"] = reserve(max(every["positions"] * every["pitch"]))
+        every["z"] = reserve(max((every["positions"] + 1) * every["pitch"]))
         every["pooled"] = np.where(every["taps"], reserve(max(every["outputs"] * every["pitch"])), every["z"])
         every["change"] = reserve(max(every["input_size"]))
-        # Lists are values, then as many offsets, then where each list ends.
-        for name, lists, capacity in (
-            ("filter_lists", every["filters"], every["outputs"]),
-            ("position_lists", every["positions"], every["position_capacity"]),
-        ):
-            every[name] = reserve(max(every["sparse"] * lists * (2 * capacity + 1)))
-        for stage in every[:]:
-            packed = (stage["terms"] + 1) * _up_to(stage["pitch"], TILE_VECTORS[0] * self.lanes)
+        listed = max(every["outputs"] * every["filters"])
+        every["listed_values"], every["listed_offsets"] = reserve(listed), reserve(listed)
+        every["list_ends"] = reserve(max(every["filters"]) + 1)
+        # A word of 64 marks takes the room of two numbers at most.
+        every["marks"] = reserve(2 * max(every["outputs"] * every["taps"] * (every["pitch"] // 64 + 1)))
+        for name, pitch in (("square_inputs", "in_pitch"), ("square_products", "pitch")):
+            every[name] = reserve(SQUARES_AT_ONCE * self._square_step(max(every[pitch])))
+        for stage in every:
+            packed = stage["packed_size"]
             transposed = stage["window_rows"] * stage["filters"] * stage["run"]
             stage["packed"], stage["packed_direction"] = reserve(packed), reserve(packed)
             stage["transposed"] = reserve(transposed)

@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from agd_kernels.cpu.compiling import kernel
-from agd_kernels.cpu.emit import BYTE, INDEX, Code, Index, Lanes, Units, emitted
+from agd_kernels.cpu.emit import BYTE, Code, Index, Lanes, Units, Words, emitted
 from agd_kernels.cpu.pointers import panel_rows, pointer
 from agd_kernels.cpu.target import PANEL_VECTORS
 
@@ -53,12 +53,11 @@ def _transposed(code: Code, vectors: list[ir.Value]) -> list[ir.Value]:
 
 @emitted
 def _transpose_square(
-    code: Code, units: Units, columns: Index, numbers: Index, address: Index, row_step: Index, itemsize: Index
+    code: Code, units: Units, columns: Index, numbers: Words, address: Index, row_step: Index, itemsize: Index
 ) -> None:
     """Fill one vector of each unit from contiguous rows. `columns` is a multiple of the vector's length."""
     builder = code.builder
-    table = (builder.inttoptr((numbers + 8 * row).value, INDEX.as_pointer()) for row in range(code.lanes))
-    starts = (address + Index(code, builder.load(entry)) * row_step for entry in table)
+    starts = (address + numbers[row] * row_step for row in range(code.lanes))
     rows = [builder.inttoptr(start.value, BYTE.as_pointer()) for start in starts]
     for size, stored in ((code.bits // 8, code.vector), (1, ir.VectorType(BYTE, code.lanes))):
         with code.when(itemsize, size):
