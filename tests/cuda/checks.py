@@ -32,7 +32,7 @@ def assert_every_task_is_right(backend, case, dtype=np.float32, stored=None):
         (net.vjp(theta, X, backend.asarray(dZ)), net.vjp(case.theta, case.X, dZ, backend="array")),
     ]:
         assert_close(backend.numpy(found), expected, dtype)
-    if net.size < 200:
+    if f.has_matrix and net.size < 200:
         matrix = backend.numpy(f.gauss_newton_matrix(theta))
         assert_close(matrix, reference.gauss_newton_matrix(case.theta), dtype)
         np.testing.assert_array_equal(matrix, matrix.T)

@@ -56,12 +56,15 @@ def _checked(result):
     return value
 
 
+def compile_all(dtype, architecture):
+    modules = (compile_kernels(source.text(module), dtype, architecture) for module in source.MODULES)
+    return {name: usage for module in modules for name, usage in module.items()}
+
+
 if __name__ == "__main__":
     columns = {
-        f"{dtype} sm_{number}": compile_kernels(source.text(), dtype, number)
-        for dtype in DTYPES
-        for number in architectures()
+        f"{dtype} sm_{number}": compile_all(dtype, number) for dtype in DTYPES for number in architectures()
     }
     print(f"| Registers | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-    for name in source.kernel_names():
+    for name in sorted(next(iter(columns.values()))):
         print(f"| `{name}` | {' | '.join(str(column[name].registers) for column in columns.values())} |")

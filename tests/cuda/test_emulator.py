@@ -13,10 +13,16 @@ from tests.backends import EMULATED
 from tests.cuda.checks import assert_every_task_is_right, emulator_only, one_order
 from tests.cuda.emulator import MODULES, library
 from tests.cuda.emulator.module import KernelFault
-from tests.nn.cases import case
+from tests.nn.cases import SAME, case, images
 
 PROBLEM = case(agd.mlp([5, 18, 7, 3], "silu"), 331, loss="cross_entropy", weighted=True, C=9.0)
+IMAGES = images(
+    (7, 6, 2),
+    [agd.Conv(3, 3, activation="tanh", **SAME), agd.MaxPool(2, stride=1), agd.Conv(2, 3, stride=2, **SAME)],
+    5,
+)
 RACE, WRONG_RESULT = "race in shared memory|unwritten shared memory", "Not equal to tolerance"
+OUTSIDE_OR_WRONG = f"read out of bounds|{WRONG_RESULT}"
 
 # The path that shows it, the text, what replaces it, and the report.
 FAULTS = {
@@ -45,6 +51,15 @@ FAULTS = {
     "one block too few": ("layered", "row < count;", "row < count - 1;", WRONG_RESULT),
     "gradient not cleared": ("fused", "if (partials) dense.load(", "if (false) dense.load(", "unwritten"),
     "misaligned panel": ("fused", "int(16 / sizeof(real))", "1", "misaligned"),
+    "no barrier after staging": ("windows", "__syncthreads();  // the stages are", "//", RACE),
+    "no barrier before staging": ("windows", "__syncthreads();  // the stages may", "//", RACE),
+    "a window wraps around a row": ("windows", "x < source.width", "x <= source.width", OUTSIDE_OR_WRONG),
+    "one line too many": ("windows", "number >= source.lines", "number > source.lines", OUTSIDE_OR_WRONG),
+    "slices overlap": ("windows", "first + slice,", "first + slice + 1,", WRONG_RESULT),
+    "one filter too many": ("windows", "number >= columns", "number > columns", "out of bounds"),
+    "a stride's gaps are filled": ("windows", "steps % axis.stride *", "0 *", WRONG_RESULT),
+    "a pool misses the last pixel": ("windows", "int(axis.length))", "int(axis.length) - 1)", WRONG_RESULT),
+    "one stop too many": ("windows", "+ 1, axis.stops)", "+ 1, axis.stops + 1)", "read out of bounds"),
 }
 
 
@@ -56,16 +71,28 @@ def test_a_planted_fault_is_caught(backend, request, monkeypatch, fault):
         request.getfixturevalue("layered")
     from agd_kernels.cuda import launch
 
-    text = source.text()
-    assert text.count(old) == 1
-    monkeypatch.setattr(source, "text", lambda: text.replace(old, new))
+    problem, module = (IMAGES, "windows") if path == "windows" else (PROBLEM, "dense")
+    texts = {name: source.text(name) for name in source.MODULES}
+    assert texts[module].count(old) == 1
+    monkeypatch.setattr(source, "text", (texts | {module: texts[module].replace(old, new)}).get)
     monkeypatch.setattr(launch, "_kernels", cache(launch._kernels.__wrapped__))
     with pytest.raises((KernelFault, AssertionError), match=report):
-        assert_every_task_is_right(backend, PROBLEM)
+        assert_every_task_is_right(backend, problem)
 
 
 def test_the_same_problem_passes_without_a_fault(backend, path):
     assert_every_task_is_right(backend, PROBLEM)
+
+
+def test_the_same_images_pass_without_a_fault(backend):
+    assert_every_task_is_right(backend, IMAGES)
+
+
+@emulator_only
+def test_none_is_not_a_null_pointer_to_cupy(cupy):
+    module = cupy.RawModule(code=source.text("dense"), options=source.options(np.dtype("float32")))
+    with pytest.raises(TypeError, match="argument 2"):
+        module.get_function("finish_matrix")((1,), (source.THREADS,), (np.int64(1), np.float64(1), None))
 
 
 @emulator_only

@@ -2,11 +2,12 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import agd
 from tests.cuda.checks import one_order
-from tests.nn.cases import assert_close, case
+from tests.nn.cases import assert_close, case, images
 
 pytestmark = one_order
 # Too wide to fuse on any card. In float64 a row takes 16 kB, and θ takes 64 kB.
@@ -37,6 +38,23 @@ def test_chunks_shrink_with_one_warning(backend, spare):
     expected_value, expected_gradient = PROBLEM.reference().value_and_grad(PROBLEM.theta)
     assert_close(value, expected_value)
     assert_close(backend.numpy(gradient), expected_gradient)
+
+
+def test_chunks_of_images_shrink(backend, spare):
+    problem = images((8, 8, 1), [agd.Conv(8, 3, activation="relu"), agd.MaxPool(2), agd.Dense(2)], 24)
+    f, theta = problem.on(backend), backend.asarray(problem.theta)
+    with spare(60_000), pytest.warns(RuntimeWarning, match="out of memory.* instead of 24"):
+        gradient = f.value_and_grad(theta)[1]
+    assert_close(backend.numpy(gradient), problem.reference().value_and_grad(problem.theta)[1])
+
+
+def test_a_batch_takes_memory_for_its_own_rows_alone(backend, spare):
+    problem = case(agd.mlp([500, 60, 2]), 2000)
+    theta, rows = backend.asarray(problem.theta), np.arange(0, 2000, 200)
+    (batch,), (expected,) = (f.batches(rows, 1) for f in (problem.on(backend), problem.reference()))
+    with spare(problem.X.nbytes // 20):
+        gradient = batch(theta)[1]
+    assert_close(backend.numpy(gradient), expected(problem.theta)[1])
 
 
 def test_a_shortage_in_a_product_leaves_the_value_as_it_was(backend, spare):

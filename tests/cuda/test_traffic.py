@@ -8,7 +8,7 @@ import pytest
 import agd
 from tests.cuda.checks import emulator_only
 from tests.cuda.emulator import counting
-from tests.nn.cases import case
+from tests.nn.cases import SMALL_IMAGES, case
 
 pytestmark = emulator_only
 # More weights and rows than any small matrix of the solver's has elements.
@@ -34,6 +34,16 @@ def test_a_layered_evaluation_reads_one_number_however_many_chunks(backend, laye
     with counting() as counts:
         f.value_and_grad(theta)
     assert counts.launches.count("loss_gradient") > 1
+    assert (counts.waits, counts.downloads, counts.uploads) == (1, [1], [])
+
+
+def test_a_convolution_and_its_pool_take_five_launches_and_no_transfer(backend):
+    problem = SMALL_IMAGES["conv-pool"]
+    f, theta = problem.on(backend), backend.asarray(problem.theta)
+    with counting() as counts:
+        f.value_and_grad(theta)
+    assert counts.launches[:3] == ["start_losses", "convolve", "pool"]
+    assert counts.launches[-4:] == ["pool_to_inputs", "convolve_to_weights", "add_up", "add_up"]
     assert (counts.waits, counts.downloads, counts.uploads) == (1, [1], [])
 
 

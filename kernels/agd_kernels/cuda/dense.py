@@ -18,7 +18,7 @@ class Trace(NamedTuple):
 
     inputs: Array
     values: Array
-    kept: Array  # as in common.cu
+    kept: Array  # as in common.cu, or a pool's winners
 
 
 class DenseSteps:
@@ -62,7 +62,7 @@ class DenseSteps:
         place = (np.int64(self._offset), np.int64(size))
         self._kernels.launch("dense_jacobian", grid, *shape, trace.inputs, deltas, *place, jacobian)
 
-    def backward(self, theta: Array, deltas: Array) -> Array:
+    def backward(self, theta: Array, trace: Trace, deltas: Array) -> Array:
         """Return the derivatives in the inputs, from those in the sums."""
         return _product(deltas, self._weights(theta).T)
 

@@ -1,7 +1,7 @@
 """Loading the kernels on a device, and the final sum that both paths share.
 
 CuPy checks nothing about a launch: scalars must be NumPy's, of the declared type; arrays must be
-contiguous and on the current device; None is a null pointer. Everything goes to the current stream.
+contiguous and on the current device. Everything goes to the current stream.
 """
 
 from functools import cache
@@ -16,12 +16,14 @@ from agd_kernels.interface import Array
 # Enough blocks down the rows to fill a card, and few enough for their bias gradients to be summed quickly.
 ROW_BLOCKS = 256
 ROWS_PER_BLOCK = 4 * source.THREADS // source.WARP
+# Given None, CuPy can pass an address that is not null: https://github.com/cupy/cupy/issues/9046
+NULL = np.uintp(0)
 
 
 class Kernels:
-    """The kernels of one dtype, loaded on the current device."""
+    """One module's kernels in one dtype, loaded on the current device."""
 
-    def __init__(self, dtype: np.dtype) -> None:
+    def __init__(self, dtype: np.dtype, name: str) -> None:
         attributes = cupy.cuda.Device().attributes
         self.dtype = dtype
         self.card = Card(
@@ -29,12 +31,16 @@ class Kernels:
             attributes["MaxSharedMemoryPerBlockOptin"],
             attributes["MaxSharedMemoryPerMultiprocessor"],
         )
-        module = cupy.RawModule(code=source.text(), options=source.options(dtype))
-        self._functions = {name: module.get_function(name) for name in source.kernel_names()}
-        # Raised once and for all, so that threads with different networks cannot lower it for each other.
-        self._functions["fused"].max_dynamic_shared_size_bytes = self.card.shared_per_block
+        code = source.text(name)
+        module = cupy.RawModule(code=code, options=source.options(dtype))
+        self._functions = {kernel: module.get_function(kernel) for kernel in source.kernel_names(code)}
+        if "fused" in self._functions:
+            # Raised once and for all, so that threads with different networks cannot lower it for each other.
+            self._functions["fused"].max_dynamic_shared_size_bytes = self.card.shared_per_block
 
     def launch(self, name: str, grid: tuple[int, ...], *arguments: object, shared: int = SUM_BYTES) -> None:
+        """None is a null pointer."""
+        arguments = tuple([NULL if argument is None else argument for argument in arguments])
         self._functions[name](grid, (source.THREADS,), arguments, shared_mem=shared)
 
     def over_columns(self, name: str, matrix: Array, *others: object) -> None:
@@ -74,10 +80,10 @@ def row_blocks(rows: int) -> int:
     return min(ceil_div(rows, ROWS_PER_BLOCK), ROW_BLOCKS)
 
 
-def kernels(dtype: np.dtype) -> Kernels:
-    return _kernels(np.dtype(dtype), cupy.cuda.runtime.getDevice())
+def kernels(dtype: np.dtype, module: str = "dense") -> Kernels:
+    return _kernels(np.dtype(dtype), module, cupy.cuda.runtime.getDevice())
 
 
 @cache
-def _kernels(dtype: np.dtype, device: int) -> Kernels:
-    return Kernels(dtype)
+def _kernels(dtype: np.dtype, module: str, device: int) -> Kernels:
+    return Kernels(dtype, module)

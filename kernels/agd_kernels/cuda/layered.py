@@ -1,7 +1,6 @@
 """The path of any network: a chunk of rows at a time, layer by layer."""
 
 from collections.abc import Iterator
-from itertools import accumulate
 
 import cupy
 import numpy as np
@@ -13,12 +12,15 @@ from agd_kernels.cuda.launch import Kernels
 from agd_kernels.cuda.plan import ceil_div
 from agd_kernels.cuda.rows import Rows
 from agd_kernels.cuda.source import THREADS, WARP
+from agd_kernels.cuda.windows import ConvSteps, PoolSteps
 from agd_kernels.interface import Array
-from agd_kernels.layers import Layers
+from agd_kernels.layers import ConvLayer, DenseLayer, Layers, PoolLayer, WindowLayer
 
 # As many blocks as the largest cards hold at once.
 LOSS_BLOCKS = 1024
 WEIGHTS_PER_BLOCK = 16 * THREADS
+
+Steps = DenseSteps | ConvSteps | PoolSteps
 
 
 class Layered:
@@ -28,11 +30,13 @@ class Layered:
     """
 
     def __init__(self, kernels: Kernels, layers: Layers, like: Rows) -> None:
-        *offsets, size = accumulate((layer.size for layer in layers), initial=0)
         self._kernels, self._outputs = kernels, layers[-1].outputs
-        self._steps = [DenseSteps(kernels, *pair) for pair in zip(layers, offsets, strict=True)]
-        rows, itemsize = like.number, kernels.dtype.itemsize
-        copied = layers[0].inputs if like.need_gathering else 0
+        self._steps = list(_steps(kernels, layers))
+        # No derivative passes through the pools before the first weights.
+        self._first = next(number for number, layer in enumerate(layers) if layer.size)
+        rows, size, itemsize = like.number, sum(layer.size for layer in layers), kernels.dtype.itemsize
+        # Images count even when they are read in place, which keeps a chunk within windows.cu's offsets.
+        copied = layers[0].inputs if like.need_gathering or isinstance(layers[0], WindowLayer) else 0
         per_row = copied + sum(step.elements_per_row for step in self._steps)
         # Each kind of work has its own chunks, so that a shortage in one changes no other's rounding.
         self._forward_chunks, self._gradient_chunks, self._product_chunks = (
@@ -103,7 +107,7 @@ class Layered:
 
     def _add_product(self, theta: Array, v: Array, rows: Rows, total: Array) -> None:
         traces, tangents = self._traces(theta, rows), None
-        for step, trace in zip(self._steps, traces, strict=True):
+        for step, trace in zip(self._steps[self._first :], traces[self._first :], strict=True):
             tangents = step.tangent(theta, v, trace, tangents)
         self._add_gradient(
             theta, traces, self._loss_deltas("loss_hessian_product", traces, rows, tangents), total
@@ -116,6 +120,7 @@ class Layered:
         for column in range(self._outputs):
             roots = self._loss_deltas("loss_hessian_root", traces, rows, np.int32(column))
             for step, trace, deltas in self._downwards(theta, traces, roots):
+                assert isinstance(step, DenseSteps)
                 step.fill_jacobian(trace, deltas, jacobian)
             cublas.syrk("T", jacobian, out=total, beta=1.0, lower=False)
 
@@ -144,12 +149,24 @@ class Layered:
 
     def _downwards(
         self, theta: Array, traces: list[Trace], deltas: Array
-    ) -> Iterator[tuple[DenseSteps, Trace, Array]]:
+    ) -> Iterator[tuple[Steps, Trace, Array]]:
         """Yield each layer from the last. The caller multiplies its deltas by the slopes, in place."""
-        for index in reversed(range(len(self._steps))):
+        for index in reversed(range(self._first, len(self._steps))):
             yield self._steps[index], traces[index], deltas
-            if index > 0:
-                deltas = self._steps[index].backward(theta, deltas)
+            if index > self._first:
+                deltas = self._steps[index].backward(theta, traces[index], deltas)
+
+
+def _steps(kernels: Kernels, layers: Layers) -> Iterator[Steps]:
+    offset = 0
+    for below, layer, above in zip((None, *layers), layers, (*layers[1:], None), strict=False):
+        if isinstance(layer, DenseLayer):
+            yield DenseSteps(kernels, layer, offset)
+        elif isinstance(layer, ConvLayer):
+            yield ConvSteps(kernels, layer, offset, above)
+        elif isinstance(layer, PoolLayer):
+            yield PoolSteps(kernels, layer, below)
+        offset += layer.size
 
 
 def _scaled(vector: Array, factor: float) -> Array:

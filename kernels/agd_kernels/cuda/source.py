@@ -5,7 +5,8 @@ from importlib.resources import files
 
 import numpy as np
 
-FILES = ("common.cu", "fused.cu", "layered.cu")
+# Apart, so that a dense network does not wait for convolutions to compile.
+MODULES = {"dense": ("common.cu", "fused.cu", "layered.cu"), "windows": ("common.cu", "windows.cu")}
 
 WARP = 32
 THREADS = 256
@@ -13,12 +14,14 @@ THREADS = 256
 MAX_DEPTH = 16
 
 
-def text() -> str:
-    return "\n".join(files(__package__).joinpath(name).read_text(encoding="ascii") for name in FILES)
+def text(module: str) -> str:
+    return "\n".join(
+        files(__package__).joinpath(name).read_text(encoding="ascii") for name in MODULES[module]
+    )
 
 
-def kernel_names() -> list[str]:
-    return re.findall(r"^KERNEL (?:__launch_bounds__\(.*\)\s+)?(\w+)", text(), re.MULTILINE)
+def kernel_names(code: str) -> list[str]:
+    return re.findall(r"^KERNEL (?:__launch_bounds__\(.*\)\s+)?(\w+)", code, re.MULTILINE)
 
 
 def options(dtype: np.dtype) -> tuple[str, ...]:

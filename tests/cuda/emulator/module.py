@@ -38,7 +38,7 @@ def _built(suffix, *options, text=""):
 
 class RawModule:
     def __init__(self, *, code, options=()):
-        text = code + "".join(f"\nEXPORT({name})" for name in kernel_names())
+        text = code + "".join(f"\nEXPORT({name})" for name in kernel_names(code))
         runtime = _built(".o", *COMMON, "-O2", "-c", FOLDER / "runtime.cpp")
         header = ("-include", FOLDER / "cuda.h")
         kernels = _built(".o", *COMMON, "-O1", *HOOKED, *options, *header, "-c", "-xc++", "-", text=text)
@@ -96,8 +96,9 @@ class RawKernel:
     def _passed(self, position, argument, parameter, spans):
         """Return what CuPy would pass, and add the memory that it points to to `spans`."""
         pointer, kind, size = parameter
-        if pointer and argument is None:
-            return np.uintp(0)
+        # Not None, which CuPy does not reliably turn into a null pointer.
+        if pointer and isinstance(argument, np.uintp) and argument == 0:
+            return argument
         if pointer:
             passable = isinstance(argument, ndarray) and argument.flags.c_contiguous
         else:
