@@ -1,12 +1,12 @@
 """One full-batch value and gradient on a GPU, beside PyTorch and agd's array backend on CuPy.
 
 Every contender starts with data and weights on the device, and ends with the value on the host and
-the gradient complete on the device. Nobody uses TF32.
+the gradient complete on the device. Nobody uses TF32. For convolutions PyTorch has cuDNN's
+fastest algorithms, in the faster of its two memory formats.
 """
 
 import os
 from collections.abc import Callable
-from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -15,12 +15,13 @@ import numpy as np
 import agd
 from agd.nn import backends
 from benchmarks import workloads
-from benchmarks.peers import Contender
+from benchmarks.peers import Contender, InPytorch
 from benchmarks.timing import duration, print_table, race
 from benchmarks.workloads import Workload
 
 # How many times faster than the fastest peer agd aims to be.
 TARGETS = {workloads.tiny(): 5.0, workloads.surrogate(rows=1_000_000): 3.0, workloads.wide(): 1.1}
+WORKLOADS = [*TARGETS, workloads.cnn(), workloads.cnn("tanh"), workloads.cnn(colour=True)]
 # Enough for torch.compile and cuBLAS to finish setting up before a graph is captured.
 WARM_UP_CALLS = 3
 
@@ -32,24 +33,22 @@ def on_cupy(work: Workload, X: np.ndarray, y: np.ndarray, backend: str) -> Conte
     return Contender(f.value_and_grad, cupy.asarray, lambda result: (result[0], result[1].get()))
 
 
-def pytorch(work: Workload, X: np.ndarray, y: np.ndarray, compiled: bool, graphed: bool) -> Contender:
+def pytorch(
+    work: Workload, X: np.ndarray, y: np.ndarray, compiled: bool, graphed: bool, channels_last: bool = True
+) -> Contender:
     import torch
 
-    inputs, targets = torch.tensor(X, device="cuda"), torch.tensor(y, device="cuda")
-    activation = getattr(torch, work.activation)
-    loss = torch.nn.functional.mse_loss if work.loss == "squared" else torch.nn.functional.cross_entropy
+    model = InPytorch(work.net, channels_last)
+    inputs, targets = model.inputs(torch.tensor(X, device="cuda")), torch.tensor(y, device="cuda")
 
-    def value(parts: list[Any], z: Any, targets: Any) -> Any:
-        for W, b in zip(parts[:-2:2], parts[1:-2:2], strict=True):
-            z = activation(torch.addmm(b, z, W))
-        return loss(torch.addmm(parts[-1], z, parts[-2]), targets, reduction="sum") / work.rows
+    def value(parts: list[Any], inputs: Any, targets: Any) -> Any:
+        return model.loss(work.loss, model.forward(parts, inputs), targets) / work.rows
 
     forward = torch.compile(value, dynamic=False) if compiled else value
 
     def prepare(theta: np.ndarray) -> Callable[[], tuple[Any, Any]]:
         """Each θ gets a graph of its own, so that a replay has nothing to copy."""
-        pairs = work.net.unpack(theta)
-        parts = [torch.tensor(part, device="cuda", requires_grad=True) for pair in pairs for part in pair]
+        parts = model.parameters(torch.tensor(theta, device="cuda"))
 
         def step() -> tuple[Any, Any]:
             found = forward(parts, inputs, targets)
@@ -61,10 +60,7 @@ def pytorch(work: Workload, X: np.ndarray, y: np.ndarray, compiled: bool, graphe
         found, gradients = step()
         return found.item(), gradients
 
-    def flatten(result: tuple[float, Any]) -> tuple[float, np.ndarray]:
-        return result[0], torch.cat([part.ravel() for part in result[1]]).cpu().numpy()
-
-    return Contender(evaluate, prepare, flatten)
+    return Contender(evaluate, prepare, lambda result: (result[0], model.flat(result[1])))
 
 
 def captured(step: Callable[[], Any]) -> Callable[[], Any]:
@@ -86,22 +82,23 @@ def captured(step: Callable[[], Any]) -> Callable[[], Any]:
     return replay
 
 
-PEERS = {
-    "PyTorch": partial(pytorch, compiled=False, graphed=False),
-    "PyTorch compiled": partial(pytorch, compiled=True, graphed=False),
-    "PyTorch, CUDA graph": partial(pytorch, compiled=False, graphed=True),
-    "PyTorch compiled, CUDA graph": partial(pytorch, compiled=True, graphed=True),
-    "agd's array backend": partial(on_cupy, backend="array"),
+PYTORCH = {
+    "PyTorch": {"compiled": False, "graphed": False},
+    "PyTorch compiled": {"compiled": True, "graphed": False},
+    "PyTorch, CUDA graph": {"compiled": False, "graphed": True},
+    "PyTorch compiled, CUDA graph": {"compiled": True, "graphed": True},
 }
+ARRAY_BACKEND = "agd's array backend"
 
 
 def data(work: Workload) -> tuple[np.ndarray, np.ndarray]:
     """Random numbers stand in for images, which a GPU server may have no way to fetch."""
-    if work.loss == "squared":
+    if not work.takes_images:
         return work.data()
-    random = np.random.default_rng(0)
-    X = random.standard_normal((work.rows, work.widths[0]), dtype=work.dtype)
-    return X, random.integers(work.widths[-1], size=work.rows)
+    random, classes = np.random.default_rng(0), work.net.outputs
+    X = random.standard_normal((work.rows, work.net.inputs), dtype=work.dtype)
+    y = random.integers(classes, size=work.rows)
+    return X, np.eye(classes, dtype=work.dtype)[y] if work.loss == "squared" else y
 
 
 def timed_call(
@@ -121,18 +118,28 @@ def timed_call(
     return call
 
 
+def fastest(calls: list[Callable[[], None]]) -> Callable[[], None]:
+    times = race({str(number): call for number, call in enumerate(calls)}, rounds=2)
+    return calls[int(min(times, key=times.__getitem__))]
+
+
 def measure(work: Workload) -> list[str]:
     X, y = data(work)
     ours, thetas = on_cupy(work, X, y, "cuda"), work.thetas()
     expected = [ours.flatten(ours.evaluate(ours.prepare(theta))) for theta in thetas]
-    contenders = {"agd": ours} | {name: build(work, X, y) for name, build in PEERS.items()}
-    times = race({name: timed_call(name, each, thetas, expected) for name, each in contenders.items()})
-    ratio, target = min(times[name] for name in PEERS) / times["agd"], TARGETS[work]
+    calls = {"agd": timed_call("agd", ours, thetas, expected)}
+    formats = (True, False) if len(work.net.input_shape) == 3 else (True,)
+    for name, options in PYTORCH.items():
+        builds = (pytorch(work, X, y, **options, channels_last=last) for last in formats)
+        calls[name] = fastest([timed_call(name, each, thetas, expected) for each in builds])
+    calls[ARRAY_BACKEND] = timed_call(ARRAY_BACKEND, on_cupy(work, X, y, "array"), thetas, expected)
+    times = race(calls)
+    ratio, target = min(times[name] for name in calls if name != "agd") / times["agd"], TARGETS.get(work)
     return [
         str(work),
         *map(duration, times.values()),
         f"{ratio:.2f}×",
-        f"{target:g}×, {'met' if ratio >= target else 'missed'}",
+        f"{target:g}×, {'met' if ratio >= target else 'missed'}" if target else "none",
         f"{work.flops / times['agd'] / 1e12:.2f}",
     ]
 
@@ -145,6 +152,10 @@ def main() -> None:
     import torch
 
     torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    # Earlier workloads would count towards the limit past which it stops compiling.
+    torch._dynamo.config.recompile_limit = 1000
     print(f"PyTorch {torch.__version__}; the CUDA backend is {found}")
-    header = ["Network", "agd", *PEERS, "Against the fastest", "Target", "agd's TFLOP/s"]
-    print_table(header, map(measure, TARGETS))
+    header = ["Network", "agd", *PYTORCH, ARRAY_BACKEND, "Against the fastest", "Target", "agd's TFLOP/s"]
+    print_table(header, map(measure, WORKLOADS))
