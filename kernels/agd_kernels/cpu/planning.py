@@ -66,7 +66,7 @@ class Plan:
         dense = [layer for layer in layers if isinstance(layer, DenseLayer)]
         dense_size, memory = sum(layer.size for layer in dense), _Memory(unit)
         self.layers = self._dense_records(dense, memory, after_images=bool(windows))
-        places = [memory.units(count) for count in (2, self.outputs, 1, 2)]
+        places = memory.units(2), memory.units(self.outputs), memory.units(1), memory.units(2)
         # An odd number of cache lines spreads the panels of a tile over the cache's sets.
         stride = (_whole_lines(memory.used * self.itemsize) | CACHE_LINE) // self.itemsize
         self.stages = Stages(windows, self.itemsize) if windows else None

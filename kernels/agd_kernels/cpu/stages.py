@@ -157,7 +157,7 @@ class Stages:
         stage["square_corners"] = self._table(y * stage["row_step"] + x * stage["in_pitch"])
         # A square may hang over the edge. It then reads a spare row, and writes to a spare pixel.
         stage["input_size"] += stage["row_step"] + stage["in_pitch"]
-        y, x = y[..., None] + [0, 0, 1, 1], x[..., None] + [0, 1, 0, 1]
+        y, x = np.add.outer(y, [0, 0, 1, 1]), np.add.outer(x, [0, 1, 0, 1])
         places = np.where((y < rows) & (x < columns), y * columns + x, rows * columns)
         stage["square_outputs"] = self._table(places * stage["pitch"])
         stage["input_rows"], stage["product_rows"] = (

@@ -1,0 +1,42 @@
+"""Setting agd and its peers side by side on one workload."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import cycle
+
+import agd
+from benchmarks import workloads
+from benchmarks.peers import Contender
+from benchmarks.timing import race
+from benchmarks.workloads import Workload
+
+Call = Callable[[], object]
+
+
+def contest(work: Workload, peers: Mapping[str, Sequence[Callable[..., Contender]]]) -> dict[str, Call]:
+    """Return a call for agd, and for each peer the fastest of its settings. All of them agree with agd."""
+    (X, y), thetas = work.data(), work.thetas()
+    f = agd.objective(work.net, X, y, loss=work.loss).value_and_grad
+    expected = f(thetas[0])
+
+    def in_turn(evaluate: Callable, weights: Sequence) -> Call:
+        turns = cycle(weights)
+        return lambda: evaluate(next(turns))
+
+    def checked(name: str, contender: Contender) -> Call:
+        prepared = [contender.prepare(theta) for theta in thetas]
+        workloads.require_agreement(name, contender.flatten(contender.evaluate(prepared[0])), expected)
+        return in_turn(contender.evaluate, prepared)
+
+    calls = {"agd": in_turn(f, thetas)}
+    for name, settings in peers.items():
+        options = {str(number): checked(name, build(work, X, y)) for number, build in enumerate(settings)}
+        trial = race(options, rounds=2)
+        calls[name] = options[min(trial, key=trial.__getitem__)]
+    return calls
+
+
+def each_available(
+    measure: Callable[[Workload], list[str]], works: Iterable[Workload]
+) -> Iterator[list[str]]:
+    for work in works:
+        yield measure(work) if work.available else [str(work), f"not run: no {workloads.FASHION_MNIST}"]

@@ -1,0 +1,97 @@
+"""The CPU kernels against the reference, on shapes drawn at random and across every boundary of their plan."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import agd
+from agd_kernels.cpu import backend, planning
+from agd_kernels.layers import ACTIVATIONS
+from tests.backends import BACKENDS
+from tests.nn.cases import LARGE, LARGE_IMAGES, assert_close, case
+
+CPU = BACKENDS["cpu"]()
+activations = st.sampled_from(ACTIVATIONS)
+pairs = st.tuples(st.integers(1, 4), st.integers(1, 4))
+windows = {"size": st.just(3) | pairs, "padding": st.sampled_from(["same", "same", "valid"])}
+dense = st.builds(agd.Dense, st.integers(1, 40) | st.sampled_from([64, 129, 257]), activations)
+conv = st.builds(agd.Conv, st.integers(1, 70), stride=st.just(1) | pairs, activation=activations, **windows)
+pool = st.builds(agd.MaxPool, stride=st.none() | pairs, **windows)
+
+
+def assert_matches_reference(problem):
+    # Whatever earlier calls left in the workspace must not matter.
+    backend._workspace.address(2**24)
+    backend._workspace.memory[:] = 255
+    f, reference = problem.on(CPU), problem.reference()
+    for found, expected in zip(*(g.value_and_grad(problem.theta) for g in (f, reference)), strict=True):
+        assert_close(found, expected)
+    assert f.value(problem.theta) == f.value_and_grad(problem.theta)[0]
+    assert_close(*(g.gauss_newton_product(problem.theta, problem.v) for g in (f, reference)))
+    assert_close(*(problem.net.forward(problem.theta, problem.X, backend=name) for name in ("cpu", "array")))
+    if f.has_matrix and f.size < 500:
+        assert_close(*(g.gauss_newton_matrix(problem.theta) for g in (f, reference)))
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 300), st.lists(dense, min_size=1, max_size=4), st.integers(1, 400), st.booleans())
+def test_dense_networks(inputs, layers, rows, classes):
+    loss = "cross_entropy" if classes and layers[-1].units > 1 else "squared"
+    assert_matches_reference(case(agd.Network(inputs, layers), rows, loss=loss, weighted=True, C=5.0))
+
+
+@settings(max_examples=60)
+@given(
+    st.tuples(st.integers(1, 12), st.integers(1, 12), st.integers(1, 35)),
+    st.lists(conv | pool, min_size=1, max_size=4),
+    st.lists(dense, max_size=1),
+    st.integers(1, 30),
+)
+def test_convolutional_networks(shape, image_layers, dense_layers, rows):
+    try:
+        net = agd.Network(shape, image_layers + dense_layers)
+    except ValueError:
+        assume(False)
+    assert_matches_reference(case(net, rows, weighted=True))
+
+
+@pytest.mark.parametrize("problem", [LARGE["many-rows"], LARGE_IMAGES["many-images"]])
+def test_many_launches_and_slices_add_up(problem, monkeypatch):
+    monkeypatch.setattr(planning, "LAUNCH_WORK", 2**10)
+    monkeypatch.setattr(planning, "SLICE_BYTES", 100)
+    assert len(problem.on(CPU)._evaluator.gradients.addresses) > 1
+    assert_matches_reference(problem)
+
+
+def test_one_objective_serves_four_threads_at_once():
+    problem = LARGE["64-64"]
+    f, thetas = problem.on(CPU), [problem.net.init(seed) for seed in range(200)]
+    with ThreadPoolExecutor(4) as threads:
+        np.testing.assert_equal(
+            list(threads.map(f.value_and_grad, thetas)), list(map(f.value_and_grad, thetas))
+        )
+
+
+def in_a_new_thread(call):
+    """It starts with no workspace."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(call).result()
+
+
+@pytest.mark.parametrize("kernels", ["cpu", "array"])
+def test_predicting_never_holds_a_whole_hidden_layer(kernels):
+    net, X = agd.mlp([1, 500, 1], "relu"), np.ones((200_000, 1), np.float32)
+    theta = net.init(like=X)
+    expected = net.forward(theta, X[:1], backend=kernels)
+    tracemalloc.start()
+    try:
+        z = in_a_new_thread(lambda: net.forward(theta, X, backend=kernels))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_close(z[-1:], expected, np.float32)
+    assert peak < 500 * X.nbytes / 2
