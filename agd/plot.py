@@ -39,7 +39,7 @@ def convergence(
     ax.set_xlabel(_X_LABELS[x])
     ax.set_ylabel(_Y_LABELS[y] if optimum is None else "f − f*")
     # Left to itself, the legend skips any label that starts with an underscore.
-    shown = list(dict.fromkeys([*ax.get_legend_handles_labels()[0], *lines]))
+    shown = [handle for handle in ax.get_legend_handles_labels()[0] if handle not in lines] + lines
     legend = ax.legend(shown, [" "] * len(shown))
     for text, line in zip(legend.get_texts(), shown, strict=True):
         text.set_text(line.get_label())

@@ -26,7 +26,7 @@ class Differences:
             warnings.warn(
                 f"x0 has {space.n} variables, so each finite-difference gradient takes "
                 f"{2 * space.n} evaluations; pass jac",
-                stacklevel=6,
+                stacklevel=4,
             )
         self.function = function
         self.norm = norm

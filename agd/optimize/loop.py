@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from agd.optimize import probes
 from agd.optimize.directions.base import Method, Proposal
 from agd.optimize.history import History, Watcher
 from agd.optimize.line import Line
-from agd.optimize.newton_step import NewtonStep
+from agd.optimize.newton_step import NewtonStep, newton_step
 from agd.optimize.objective import Objective, Point
 from agd.optimize.options import Options
 from agd.optimize.result import Interrupted, Result, Status, Stop
 from agd.optimize.stopping import Judge
 
 # After this many gradients a run may be crawling over badly scaled variables. So again at each doubling.
-FIRST_REVIEW = 200
+FIRST_AUDIT = 200
 CREEP_ITERATIONS = 100
 
 
@@ -37,8 +38,8 @@ class Run:
         self.next_creep_check = CREEP_ITERATIONS
         self.alpha = 1.0
         self.nit = 0
-        self.next_review = (
-            FIRST_REVIEW if objective.may_be_badly_scaled and self.direction.adaptive else math.inf
+        self.next_audit = (
+            FIRST_AUDIT if objective.may_be_badly_scaled and self.direction.adaptive else math.inf
         )
         # Within this range, products of up to three gradients neither overflow nor vanish.
         self.norm_limit = self.space.largest**0.25
@@ -86,14 +87,26 @@ class Run:
         promise = -alpha * proposal.slope / 2 / self.objective.scale
         if self.nit >= self.next_creep_check and self._has_crept():
             self._review(crept=True)
-        elif self.objective.budget.njev >= self.next_review:
-            self._review()
-            self.next_review = 2 * self.objective.budget.njev
         elif judge.is_due(self.point, promise, proposal.direction, alpha):
             judge.postpone(promise)
             self._review()
         elif not self._follow(proposal):
             self._review()
+        elif self.objective.budget.njev >= self.next_audit:
+            self._audit()
+
+    def _audit(self) -> None:
+        """Change course if one Newton step gains more than the last quarter of the run did."""
+        sharpened = self._sharpen()
+        objective, point = self.objective, self.point
+        if self.direction.grad_norm == 0:
+            return
+        newton = newton_step(objective, point)
+        self.next_audit = 2 * objective.budget.njev
+        recent = self.history.records[self.nit * 3 // 4].fun - point.value
+        gains = (-probes.rise(objective, point, share * newton.step) for share in (1, 1 / 4, 1 / 16))
+        if sharpened or any(gain > recent for gain in gains):
+            self._recover(newton)
 
     def _has_crept(self) -> bool:
         earlier, self.checkpoint = self.checkpoint, self.point
@@ -164,14 +177,16 @@ class Run:
     def _out_of_iterations(self) -> Stop:
         return Stop(Status.MAX_ITER, f"reached max_iter = {self.max_iter} before converging")
 
-    def _sharpen(self) -> None:
-        """Before finite differences are trusted with a verdict, make them as accurate as they can be."""
-        if self.objective.refine(self.point):
-            sharper = replace(self.point, jac=None)
-            if self._restart(sharper):
-                self.point = sharper
-            else:
-                self._restart(self.point)
+    def _sharpen(self) -> bool:
+        """Make finite differences as accurate as they can be. True if that restarted the direction."""
+        if not self.objective.refine(self.point):
+            return False
+        sharper = replace(self.point, jac=None)
+        if self._restart(sharper):
+            self.point = sharper
+        else:
+            self._restart(self.point)
+        return True
 
     def _restart(self, point: Point) -> bool:
         """Start the direction afresh, rescaling a huge or tiny gradient. False if that is not finite."""

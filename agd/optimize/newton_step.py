@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agd.arrays import Array
 from agd.optimize.conjugate import conjugate_gradients
 from agd.optimize.objective import Objective, Point
+from agd.optimize.probes import arbitrary_direction
 from agd.optimize.space import Space
 
 PRODUCTS = 50
@@ -59,11 +60,23 @@ def _by_products(objective: Objective, point: Point, sizes: Array, free: Array) 
         PRODUCTS,
     )
     step = solution.step / max(space.peak(solution.step), 1.0)
+    scaling = sizes if objective.may_be_badly_scaled and _evens_out(objective, point, units) else None
     if solution.flat is None:
-        return NewtonStep(units * step, scaling=sizes)
+        return NewtonStep(units * step, scaling=scaling)
     # Without curvature the slope alone says what is left to gain.
     step = step + solution.flat / space.peak(solution.flat)
-    return NewtonStep(units * step, scaling=sizes, flat=units * solution.flat)
+    return NewtonStep(units * step, scaling=scaling, flat=units * solution.flat)
+
+
+def _evens_out(objective: Objective, point: Point, units: Array) -> bool:
+    """Whether curvatures are much more alike in these units, as they are not if x's sizes are mere chance."""
+    xp = objective.space.xp
+    response = abs(objective.gradient_difference(point, units * arbitrary_direction(objective.space)))
+    seen = (response > 0) & (units > 0)
+    if not xp.any(seen):
+        return False
+    response, units = xp.log(response[seen]), xp.log(units[seen])
+    return float(xp.var(response + units)) < float(xp.var(response - units)) / 4
 
 
 def _by_hessian(objective: Objective, point: Point, sizes: Array, free: Array) -> NewtonStep:

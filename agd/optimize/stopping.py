@@ -52,8 +52,10 @@ class Judge:
         self.check_divergence(point)
         if grad_norm == 0:
             held = "" if self.objective.box is None else ", but for variables that a bound holds"
-            success = Stop(Status.CONVERGED, f"the gradient is exactly zero{held}")
-            return NewtonStep(point.grad, 0.0, influence=abs(point.jac) * self.space.sizes(point.x)), success
+            stationary = Stop(Status.CONVERGED, f"the gradient is exactly zero{held}")
+            return NewtonStep(
+                point.grad, 0.0, influence=abs(point.jac) * self.space.sizes(point.x)
+            ), stationary
         quick = self.objective.quick_step(point)
         if quick is not None:
             promise = abs(float(point.grad @ quick)) / 2 / self.objective.scale
@@ -90,12 +92,26 @@ class Judge:
         decrease = earlier.value - point.value
         if decrease <= self.margin(point):
             return True
-        tol = min(self.tol, math.sqrt(self.space.eps))
-        return (
-            adaptive
-            and decrease <= tol * (self.first_value - point.value)
-            and self._reach(point, point.x - earlier.x) <= tol
+        space, moved, so_far = self.space, point.x - earlier.x, self.first_value - point.value
+        tol = min(self.tol, math.sqrt(space.eps))
+        if adaptive and decrease <= tol * so_far and self._reach(point, moved) <= tol:
+            return True
+        # A ReLU network's many kinks are no reason to end a fit that is still gaining.
+        if adaptive and (decrease > 1e-3 * so_far or not self.objective.may_be_badly_scaled):
+            return False
+        return space.peak(moved / space.sizes(point.x)) <= 0.01 and self._straddles_kink(
+            point, space.norm(moved)
         )
+
+    def _straddles_kink(self, point: Point, length: float) -> bool:
+        """A zigzag over a kink keeps an even pace, and may take millions of steps.
+
+        There the gradient is as steep as the sides are; on the floor of a smooth valley it is not.
+        """
+        objective, norm = self.objective, self.space.norm(point.grad)
+        across = point.grad * (length / norm)
+        as_steep = probes.rise(objective, point, across) <= 2 * length * norm / objective.scale
+        return as_steep and probes.is_kink(objective, point, across, self.margin(point))
 
     def confirmed(self, point: Point, success: Stop, promise: float) -> Stop:
         """Success rests on the gradient, which a user may have got wrong and differences blur at a kink."""
@@ -120,6 +136,9 @@ class Judge:
             objective, point, 8 * newton.step, 10 * rounding
         ):
             return self.confirmed(point, _at_precision_limit(newton, rounding), self.roundings * rounding)
+        if objective.differences is not None and self._is_negligible(point, newton):
+            message = "the step still predicted is lost in the error of finite differences"
+            return self.confirmed(point, Stop(Status.PRECISION_LIMIT, message), 0.0)
         sizes = space.sizes(point.x)
         uphill = point.grad / space.peak(point.grad)
         uphill = uphill * (space.eps**0.5 / space.peak(uphill / sizes))
@@ -133,6 +152,12 @@ class Judge:
             Status.NO_DESCENT,
             f"no step decreased f along -gradient, though {newton.promise:.1e} is predicted: {cause}",
         )
+
+    def _is_negligible(self, point: Point, newton: NewtonStep) -> bool:
+        """Whether the step is shorter than a difference's, and passes the default test of f."""
+        space = self.space
+        small = space.peak(newton.step / space.sizes(point.x)) <= space.eps ** (1 / 3)
+        return newton.promise <= space.eps * (self.first_value - point.value) and small
 
     def check_divergence(self, point: Point) -> None:
         size = self.space.peak(point.x)

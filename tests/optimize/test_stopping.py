@@ -93,6 +93,18 @@ def test_many_variables_of_very_different_sizes(method):
     assert_allclose(x, units, rtol=1e-6)
 
 
+def test_sizes_in_x0_rescale_a_problem_too_large_for_its_hessian(backend):
+    random = np.random.default_rng(0)
+    units, stiffness = 10 ** random.uniform(-4, 6, 2000), random.uniform(1, 10, 2000)
+
+    def function(x):
+        return stiffness @ (x / units - 1) ** 2, 2 * stiffness * (x / units - 1) / units
+
+    result, x = minimize(backend, function, units * random.uniform(2, 3, 2000), max_iter=1000)
+    assert (result.method, result.success) == ("lbfgs", True)
+    assert_allclose(x, units, rtol=1e-6)
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     "wrong",

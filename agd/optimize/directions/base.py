@@ -55,6 +55,8 @@ class Direction(ABC):
 
 def worthwhile_scaling(space: Space, newton: NewtonStep) -> Array | None:
     """The measured units for the variables, if they differ enough to matter."""
+    if newton.scaling is None:
+        return None
     least, most = space.read(space.xp.min(newton.scaling), space.xp.max(newton.scaling))
     return newton.scaling / math.sqrt(least) / math.sqrt(most) if 10 * least < most < math.inf else None
 
