@@ -16,6 +16,7 @@ from agd.optimize import (
     least_squares,
     minimize,
 )
+from agd.training.adam import Adam
 from agd.training.model import Model, load
 from agd.training.train import train
 
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "LBFGS",
+    "Adam",
     "Backtracking",
     "Bounds",
     "Conv",

@@ -1,4 +1,4 @@
-"""One value and gradient of a convolutional network, beside PyTorch at its best batch size and memory format."""
+"""One value and gradient of a convolutional network, beside PyTorch at its best batch size and format."""
 
 from functools import partial
 

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agd.cli import scores
+from agd.cli.images import shown
 from agd.cli.output import INTERRUPTED, notice
+from agd.training.chunks import spans
 from agd.training.model import Model
 from agd.training.scaled import ScaledFit
 from agd.training.train import TrainingInterrupted
@@ -23,11 +25,12 @@ class Outcome:
     exit_status: int
 
     def report(self, X: NDArray[Any], y: NDArray[Any], target: str) -> tuple[dict[str, Any], list[str]]:
-        """Return the result as an object and as lines. X and y are the whole table, in its own units."""
+        """Return the result as an object and as lines. X and y are all the data, in its own units."""
         model, result, (training, held_out) = self.model, self.model.result, self.fit.split
         rows = held_out if len(held_out) else training
         y = y[rows] if model.classes is None else np.searchsorted(model.classes, y[rows])
-        scored = scores.score(model, X[rows], y, [target])
+        predicted = np.concatenate([model.predict(X[rows[span]]) for span in spans(X, len(rows))])
+        scored = scores.score(model, predicted, y, [target])
         report = {
             **scored,
             "rows": len(X),
@@ -52,9 +55,9 @@ class Outcome:
 
 def run_fit(fit: ScaledFit, backend: str, **options: Any) -> Outcome:
     """Ctrl-C ends the fit but not the command, which goes on with the best model so far."""
-    widths = "-".join(map(str, [fit.net.inputs, *(layer.units for layer in fit.net.layers)]))
-    training, held_out = map(len, fit.split)
-    notice(f"Training a {widths} network on {training:,} rows, with {held_out:,} held out.")
+    net, (training, held_out) = fit.net, map(len, fit.split)
+    layers = " → ".join(filter(None, [shown(net.input_shape), ",".join(fit.words), str(net.outputs)]))
+    notice(f"Training {layers} ({net.size:,} weights) on {training:,} rows, with {held_out:,} held out.")
     began, status = time.perf_counter(), 0
     try:
         model = fit.run(backend=backend, progress=True, **options)

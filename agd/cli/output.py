@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+from agd.io.array_file import split_name
 from agd.io.atomic import check_writable
 
 # What a shell reports for Ctrl-C.
@@ -20,7 +21,7 @@ def show(report: dict[str, Any], lines: list[str], as_json: bool) -> None:
 
 
 def check_output(path: str, *inputs: str) -> None:
-    for source in inputs:
+    for source, _ in map(split_name, inputs):
         if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
             raise ValueError(f"-o {path} would overwrite the input {source}; choose another path")
     check_writable(path)

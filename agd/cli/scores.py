@@ -10,13 +10,13 @@ from agd.training.model import Model
 Scores = dict[str, Any]
 
 
-def score(model: Model, X: NDArray[Any], y: NDArray[Any], names: list[str]) -> Scores:
+def score(model: Model, predicted: NDArray[Any], y: NDArray[Any], names: list[str]) -> Scores:
     """`y` holds class numbers (-1 for an unknown class), or one column for each of `names`."""
     if model.classes is not None:
-        overall = _accuracy(model.predict_proba(X).argmax(axis=1), y)
+        overall = _accuracy(np.searchsorted(model.classes, predicted.reshape(-1)), y)
         return {"task": "classification", **overall, "targets": {names[0]: overall}}
-    y = y.reshape(len(X), -1)
-    errors, spread = model.predict(X).reshape(y.shape) - y, y - y.mean(axis=0)
+    y = y.reshape(len(y), -1)
+    errors, spread = predicted.reshape(y.shape) - y, y - y.mean(axis=0)
     each = {name: _rmse(errors[:, column], spread[:, column]) for column, name in enumerate(names)}
     return {"task": "regression", **_rmse(errors, spread), "targets": each}
 

@@ -85,6 +85,16 @@ def find_layout(lines: list[str], header: bool | None, expected: Sequence[str]) 
     return Layout(separator, _decimal_mark(data, separator), names, data[0].line, width, cells)
 
 
+def find_column_layout(lines: list[str], header: bool) -> Layout:
+    """One value a line, which may hold spaces or commas."""
+    rows = [row for row in split_rows(lines, "\t") if row.width]
+    if not rows:
+        raise ValueError("is empty")
+    names, data = (rows[0].cells[:1], rows[1:]) if header else (None, rows)
+    cells = max(len(row.cells) for row in rows)
+    return Layout("\t", _decimal_mark(data, "\t"), names, data[0].line, 1, cells)
+
+
 def _is_word(cell: str) -> bool:
     return bool(cell) and not NUMBER.fullmatch(cell) and cell.casefold() not in GAP_WORDS
 

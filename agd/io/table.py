@@ -4,7 +4,8 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from agd.io.atomic import FilePath
-from agd.io.layout import GAP_WORDS, SPACES, Layout, Row, find_layout, split_rows
+from agd.io.layout import GAP_WORDS, SPACES, Layout, Row, find_column_layout, find_layout, split_rows
 
 # The layout is judged from this many lines, or from fewer when they are long.
 SAMPLE_LINES = 200
@@ -23,10 +24,25 @@ SAMPLE_BYTES = 100_000
 
 def read_table(path: FilePath, header: bool | None = None, expected: Sequence[str] = ()) -> "Table":
     """`header` overrides the guess; a line that holds all the `expected` names is a header."""
-    source = os.fspath(path)
-    content = Path(path).read_bytes()
+    return _table(
+        os.fspath(path), Path(path).read_bytes(), lambda lines: find_layout(lines, header, expected)
+    )
+
+
+def read_column(path: FilePath, rows: int) -> "Table":
+    """Read one value a line. A first line beyond that many `rows` is a header, if it is like no other."""
+    read = partial(_table, os.fspath(path), Path(path).read_bytes())
+    table = read(partial(find_column_layout, header=False))
+    if len(table) == rows + 1:
+        first, *others = table.text(0)
+        if first not in others and not np.isfinite(table.numbers_or_nan(0)[0]):
+            return read(partial(find_column_layout, header=True))
+    return table
+
+
+def _table(source: str, content: bytes, judge: Callable[[list[str]], Layout]) -> "Table":
     try:
-        layout = find_layout(_sample(content), header, expected)
+        layout = judge(_sample(content))
     except UnicodeDecodeError:
         raise _not_text(source) from None
     except csv.Error as error:

@@ -42,13 +42,10 @@ def compute_dtype(X: Array) -> Any:
 def as_inputs(X: Any, input_shape: tuple[int, ...]) -> Array:
     """Return X as flat rows of uint8, float32 or float64."""
     X = as_array("X", X)
-    xp, inputs = array_namespace(X), math.prod(input_shape)
-    if X.shape[1:] != (inputs,):
-        # Images of one channel may leave that axis out.
-        if input_shape not in (X.shape[1:], (*X.shape[1:], 1)) or X.ndim < 2:
-            expected = ", ".join(map(str, input_shape))
-            raise ValueError(f"X has shape {tuple(X.shape)} but the network takes (rows, {expected})")
-        X = xp.reshape(X, (X.shape[0], inputs))
+    require_rows_of(X, input_shape)
+    xp = array_namespace(X)
+    if X.ndim > 2:
+        X = xp.reshape(X, (X.shape[0], math.prod(input_shape)))
     return X if X.dtype in (xp.float32, xp.float64, xp.uint8) else xp.astype(X, compute_dtype(X))
 
 
@@ -100,15 +97,24 @@ def as_weights(sample_weight: Any, X: Array) -> Array:
     return array_namespace(X).astype(backends.place("sample_weight", weights / largest, X), compute_dtype(X))
 
 
+def require_rows_of(X: Array, input_shape: tuple[int, ...]) -> None:
+    row = X.shape[1:]
+    # Images of one channel may leave that axis out.
+    if row != (math.prod(input_shape),) and (input_shape not in (row, (*row, 1)) or X.ndim < 2):
+        expected = ", ".join(map(str, input_shape))
+        raise ValueError(f"X has shape {tuple(X.shape)} but the network takes (rows, {expected})")
+
+
 def require_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} has shape {tuple(array.shape)} but the network needs {shape}")
 
 
-def require_finite(name: str, array: Array) -> None:
+def require_finite(name: str, array: Array, first_row: int = 0) -> None:
     xp = array_namespace(array)
     row = None if array.dtype == xp.uint8 else first_row_failing(array, xp.isfinite)
     if row is not None:
+        row += first_row
         raise ValueError(f"{name} holds NaN, infinity or a value too large for {array.dtype} in row {row}")
 
 

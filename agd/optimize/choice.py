@@ -25,6 +25,8 @@ def named(method: str | Method) -> Method | None:
     )
     if not isinstance(method, str):
         raise TypeError(f"{expected}, got {method!r}")
+    if method == "adam":
+        raise ValueError("method 'adam' trains a network on batches of rows; use it in agd.train")
     if method != "auto" and method not in METHODS:
         raise ValueError(f"{expected}, got {method!r}")
     return METHODS.get(method)

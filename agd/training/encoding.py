@@ -9,6 +9,7 @@ from array_api_compat import array_namespace, device
 from agd.arrays import Array, to_host
 from agd.io.names import find_columns
 from agd.nn import data
+from agd.nn.layers import Rescale
 from agd.nn.network import Network
 from agd.training.labels import Labels, is_text
 from agd.training.scaling import Scaling
@@ -34,19 +35,24 @@ class Encoding:
     targets: Scaling | None = None
     columns: Columns | None = None
 
-    def encode(self, X: Any, net: Network, float32: bool) -> Array:
-        """Return X as the network takes it. Scaled data takes the precision that the network was fit in."""
+    def select(self, X: Any, net: Network) -> Array:
+        """Return X as an array of rows for the network, not yet converted."""
         if self.columns and self.columns.names and hasattr(X, "iloc") and X.ndim == 2:
             wanted = self.columns.named(self.columns.features)
             X = X.iloc[:, find_columns(wanted, [str(name) for name in X.columns], "X")]
-        X = data.as_inputs(X, net.input_shape)
-        if self.inputs is not None:
-            with np.errstate(all="ignore"):
-                X = self.inputs.apply(X)
-                xp = array_namespace(X)
-                X = xp.astype(X, xp.float32) if float32 else X
-        data.require_finite("X", X)
+        X = data.as_array("X", X)
+        data.require_rows_of(X, net.input_shape)
         return X
+
+    def encode(self, X: Array, net: Network, float32: bool) -> Array:
+        """Return rows as the network takes them. Scaled data takes the precision that it was fit in."""
+        X = data.as_inputs(X, net.input_shape)
+        if self.inputs is None and not isinstance(net.layers[0], Rescale):
+            return X
+        xp = array_namespace(X)
+        with np.errstate(all="ignore"):
+            X = X if self.inputs is None else self.inputs.apply(X)
+            return xp.astype(X, xp.float32) if float32 and X.dtype == xp.float64 else X
 
     def decode(self, z: Array) -> Array:
         """Return predictions, shaped like the training y, from the network's outputs."""

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from array_api_compat import array_namespace, device
@@ -13,6 +14,7 @@ from agd.nn import data
 from agd.nn.network import Network
 from agd.optimize import Result
 from agd.training import probabilities, storage
+from agd.training.chunks import spans
 from agd.training.encoding import Encoding
 from agd.training.labels import Labels
 from agd.training.selection import PathRecord
@@ -68,8 +70,18 @@ class Model:
         write_model_file(path, *storage.describe(parts))
 
     def _outputs(self, X: Array) -> Array:
-        X = self._encoding.encode(X, self.net, self.theta.dtype == array_namespace(self.theta).float32)
+        X = self._encoding.select(X, self.net)
+        parts = [self._forward(X[span, ...], span.start) for span in spans(X)]
+        return parts[0] if len(parts) == 1 else array_namespace(X).concat(parts)
+
+    def _forward(self, X: Array, first_row: int) -> Array:
+        X = self._encoding.encode(X, self.net, self._is_float32)
+        data.require_finite("X", X, first_row)
         return self.net.forward(self._theta_beside(X), X, backend=self._backend)
+
+    @cached_property
+    def _is_float32(self) -> bool:
+        return bool(self.theta.dtype == array_namespace(self.theta).float32)
 
     def _theta_beside(self, X: Array) -> Array:
         dtype, place = data.compute_dtype(X), device(X)

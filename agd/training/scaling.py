@@ -1,12 +1,15 @@
 """Between the data's own units and the standard ones that a network is trained in."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device
 from numpy.typing import NDArray
 
 from agd.arrays import Array, widest_float
+from agd.training.chunks import spans
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,15 +20,25 @@ class Scaling:
     deviation: NDArray[np.float64]
 
     @classmethod
-    def learn(cls, values: NDArray[np.float64]) -> "Scaling":
+    def learn(cls, X: NDArray[Any], rows: NDArray[np.intp], columns: int) -> "Scaling":
+        """Learn from these rows of X. With one column, all the values of an image share a scaling."""
+
+        def chunks() -> Iterator[NDArray[np.float64]]:
+            for span in spans(X, len(rows)):
+                yield X[rows[span]].astype(np.float64, copy=False).reshape(-1, columns)
+
+        low, high = np.full(columns, np.inf), np.full(columns, -np.inf)
+        for values in chunks():
+            low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
         # Squares of the values themselves could overflow or vanish.
-        peak = np.abs(values).max(axis=0)
+        peak = np.maximum(high, -low)
         peak[peak == 0] = 1
-        relative = values / peak
-        deviation = relative.std(axis=0)
+        count = len(rows) * X[0].size // columns
+        mean = sum((values / peak).sum(axis=0) for values in chunks()) / count
+        deviation = np.sqrt(sum(((values / peak - mean) ** 2).sum(axis=0) for values in chunks()) / count)
         # 0.1 + 0.2 beside 0.3 is one value.
-        deviation[np.ptp(relative, axis=0) <= 4 * np.finfo(np.float64).eps] = 0
-        return cls(relative.mean(axis=0) * peak, deviation * peak)
+        constant = high / peak - low / peak <= 4 * np.finfo(np.float64).eps
+        return cls(np.where(constant, low, mean * peak), np.where(constant, 0, deviation * peak))
 
     def apply(self, values: Array) -> Array:
         values, mean, divisor = _widened(values, self.mean, np.where(self.deviation, self.deviation, np.inf))

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from agd.arrays import Array
 from agd.nn.objective import NetworkObjective
 
-# Training goes on for this many iterations after the last gain, or for this share of the iterations
-# up to it if that is more: the held-out loss wanders for longer as the fit slows down.
-PATIENCE = 80
+# Training goes on for some iterations after the last gain, or for this share of the iterations up to
+# it if that is more: a loss wanders for longer as the fit slows down.
 PATIENCE_SHARE = 0.4
-# A fall smaller than this share of the held-out loss is no gain.
+FULL_BATCH_PATIENCE = 80
+# A fall smaller than this share of the loss is no gain.
 GAIN = 0.01
 
 
@@ -25,32 +25,61 @@ class PathRecord:
 
 
 class Candidate(NamedTuple):
-    loss: float
+    loss: float | None
     iteration: int
     theta: Array
 
 
-class Selection:
-    """The solver's watcher."""
+class Plateau:
+    """Follows a loss, one value an iteration, to tell when it no longer falls."""
 
-    def __init__(self, held_out: NetworkObjective, stops_early: bool) -> None:
-        self.held_out, self.stops_early = held_out, stops_early
-        self.best: Candidate | None = None
-        self.iteration = -1
-        self.last_gain = 0
-        self.loss_to_beat = math.inf
+    def __init__(self, patience: float) -> None:
+        self.patience = patience
+        self.iteration, self.last_gain, self.loss_to_beat = -1, 0, math.inf
 
-    def validation_loss(self, x: Array) -> float:
+    def add(self, loss: float) -> None:
         self.iteration += 1
-        loss = self.held_out.value(x)
-        if loss < (self.best.loss if self.best else math.inf):
-            self.best = Candidate(loss, self.iteration, x)
         if loss < self.loss_to_beat:
             self.last_gain, self.loss_to_beat = self.iteration, (1 - GAIN) * loss
+
+    @property
+    def waited(self) -> int:
+        return self.iteration - self.last_gain
+
+    @property
+    def longest_wait(self) -> float:
+        return max(self.patience, PATIENCE_SHARE * self.last_gain)
+
+    @property
+    def reached(self) -> bool:
+        return self.waited >= self.longest_wait
+
+    def __str__(self) -> str:
+        return f"fell by less than {GAIN:.0%} in {self.waited} iterations"
+
+
+class Selection:
+    """The solver's watcher. With infinite `patience` it never stops the run."""
+
+    def __init__(self, held_out: NetworkObjective, patience: float) -> None:
+        self.held_out, self.plateau = held_out, Plateau(patience)
+        self.best: Candidate | None = None
+        self.least, self.scoring = math.inf, True
+
+    def validation_loss(self, x: Array) -> float | None:
+        if not self.scoring:
+            if self.best and self.best.iteration == self.plateau.iteration:
+                self.best = Candidate(None, self.best.iteration + 1, x)
+            return None
+        loss = self.held_out.value(x)
+        self.plateau.add(loss)
+        if loss < self.least:
+            self.best, self.least = Candidate(loss, self.plateau.iteration, x), loss
         return loss
 
+    def stop_scoring(self) -> None:
+        """With no time left to score the last iterate, trust it if the one before was the best."""
+        self.scoring = False
+
     def stop_reason(self) -> str | None:
-        waited = self.iteration - self.last_gain
-        if self.stops_early and waited >= max(PATIENCE, PATIENCE_SHARE * self.last_gain):
-            return f"stopped early: the held-out loss fell by less than {GAIN:.0%} in {waited} iterations"
-        return None
+        return f"stopped early: the held-out loss {self.plateau}" if self.plateau.reached else None

@@ -9,7 +9,7 @@ import numpy as np
 from agd.arrays import Array, to_host
 from agd.io.model_file import Tensors
 from agd.nn import data
-from agd.nn.layers import Dense
+from agd.nn.layers import Conv, Dense, Layer, MaxPool, Rescale
 from agd.nn.network import Network
 from agd.optimize import Result, Status
 from agd.training.encoding import Columns, Encoding
@@ -19,6 +19,7 @@ from agd.training.selection import PathRecord
 
 Description = dict[str, Any]
 
+LAYER_TYPES: dict[str, type[Layer]] = {"dense": Dense, "conv": Conv, "max_pool": MaxPool, "rescale": Rescale}
 RESULT_FIELDS = ("nit", "nfev", "njev", "message", "method")
 
 
@@ -35,7 +36,7 @@ class Parts(NamedTuple):
 def describe(parts: Parts) -> tuple[Description, Tensors]:
     """No time is recorded, so that the same fit gives the same file."""
     net, theta, loss, C, path, result, encoding = parts
-    layers = [{"type": "dense", "units": layer.units, "activation": layer.activation} for layer in net.layers]
+    layers = [_describe_layer(layer) for layer in net.layers]
     summary = {name: getattr(result, name) for name in RESULT_FIELDS}
     description = {
         "network": {"input_shape": net.input_shape, "layers": layers},
@@ -90,10 +91,16 @@ def _classes(described: Description | None, outputs: int) -> Labels | None:
     return classes
 
 
-def _layer(described: Description) -> Dense:
-    if described["type"] != "dense":
-        raise ValueError(f"unknown type of layer {described['type']!r}")
-    return Dense(described["units"], described["activation"])
+def _describe_layer(layer: Layer) -> Description:
+    name = next(name for name, kind in LAYER_TYPES.items() if isinstance(layer, kind))
+    return {"type": name, **asdict(layer)}
+
+
+def _layer(described: Description) -> Layer:
+    options = dict(described)
+    if (name := options.pop("type")) not in LAYER_TYPES:
+        raise ValueError(f"unknown type of layer {name!r}")
+    return LAYER_TYPES[name](**options)
 
 
 def _scaling(tensors: Tensors, side: str, width: int) -> Scaling | None:

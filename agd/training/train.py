@@ -1,5 +1,6 @@
 """`agd.train`."""
 
+import math
 import warnings
 from collections.abc import Callable
 from numbers import Integral
@@ -8,9 +9,12 @@ from typing import Any
 from agd.arrays import Array, on_device_of
 from agd.nn.network import Network
 from agd.optimize import Interrupted, Options, Record, Result, Status, solve
+from agd.training import choice
+from agd.training.adam import quieter
 from agd.training.dataset import Dataset
 from agd.training.model import Model
-from agd.training.selection import PathRecord, Selection
+from agd.training.passes import Passes, patience_in_passes
+from agd.training.selection import FULL_BATCH_PATIENCE, PathRecord, Selection
 
 # Cross-entropy grows overconfident under a weak penalty, where squared loss only gains from one.
 # docs/training.md has the measurements.
@@ -63,17 +67,29 @@ def train(
     loss no longer falls, unless `max_iter` or `tol` is given. `seed` draws those rows and the starting
     weights. The remaining options are `agd.minimize`'s.
 
+    `method` may also be "adam" or an `agd.Adam`, which trains on shuffled batches and which "auto" picks
+    for convolutions and large data. Its iterations are passes over the rows and its evaluations are
+    batches. It takes no `tol`, `bounds` or `line_search`, and never reports convergence.
+
     On Ctrl-C the KeyboardInterrupt has the best model so far as its `model`.
     """
+    method = choice.named(method)
     options = Options(method, line_search, bounds, tol, max_iter, max_evals, max_time, callback, progress)
+    choice.check(options)
     _check(net, C, seed)
     dataset = Dataset(net, X, y, validation, sample_weight, loss, backend)
     held_out = dataset.hold_out(seed) if validation is not None or isinstance(C, str) else None
     C = automatic_C(loss, len(dataset.training_rows)) if isinstance(C, str) else C
     objective = dataset.training(C)
-    selection = None if held_out is None else Selection(held_out, max_iter is None and tol is None)
+    theta, adam = net.init(seed, like=dataset.X), choice.adam_for(net, objective, options)
+    patience = FULL_BATCH_PATIENCE if adam is None else patience_in_passes(adam, objective.rows)
+    stops_early = max_iter is None and tol is None
+    selection = None if held_out is None else Selection(held_out, patience if stops_early else math.inf)
     try:
-        result = solve(objective, net.init(seed, like=dataset.X), options, selection)
+        if adam is None:
+            result = solve(objective, theta, options, selection)
+        else:
+            result = Passes(objective, quieter(net, theta), adam, options, selection, seed).finish()
     except Interrupted as interrupt:
         raise TrainingInterrupted(_model(dataset, float(C), interrupt.result, selection)) from None
     if result.status is Status.NON_FINITE:

@@ -39,12 +39,7 @@ FAULTS = {
         "diverge",
     ),
     "shuffle in a branch": ("fused", "if (share.step >= 2)", "if (inside && share.step >= 2)", "diverge"),
-    "one input row too many": (
-        "fused",
-        "row < rows.count && i",
-        "row <= rows.count && i",
-        "read out of bounds",
-    ),
+    "one input row too many": ("fused", "min(i, count - 1)", "min(i, count)", "read out of bounds"),
     "one output too many": ("fused", "index < rows.count *", "index <= rows.count *", "write out of bounds"),
     "one unit too many": ("layered", "unit_index() >= units", "unit_index() > units", "read out of bounds"),
     "one term too few": ("fused", "k < quads(terms)", "k < quads(terms - 1)", WRONG_RESULT),

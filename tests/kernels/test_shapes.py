@@ -1,4 +1,4 @@
-"""The CPU kernels against the reference, on shapes drawn at random and across every boundary of their plan."""
+"""The CPU kernels against the reference, on random shapes and across the boundaries of their plan."""
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor

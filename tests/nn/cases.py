@@ -67,6 +67,7 @@ SMALL = {
 LARGE = {
     "64-64": case(agd.mlp([8, 64, 64, 1], "tanh"), 211),
     "257": case(agd.mlp([33, 257, 10], "relu"), 101, loss="cross_entropy", C=100.0),
+    "wide-relu": case(agd.mlp([203, 267, 70, 2], "relu"), 131),
     "many-inputs": case(agd.mlp([421, 131, 3], "silu"), 67, weighted=True),
     "many-rows": case(agd.mlp([3, 10, 2], "tanh"), 5003, weighted=True, C=10.0),
 }

@@ -6,6 +6,7 @@ import pytest
 from array_api_compat import device
 
 import agd
+from agd.training import chunks
 from agd.training.probabilities import nearest_distribution, softmax
 
 X = np.random.default_rng(0).normal(size=(60, 2))
@@ -77,3 +78,15 @@ def test_predicting_takes_memory_for_a_chunk_and_not_for_the_rows(kernels):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 200_000 * 500 * 4 / 4
+
+
+def test_chunks_give_the_rows_in_order_and_errors_speak_of_the_whole(backend, regressor, monkeypatch):
+    inputs = np.tile(X, (3, 1))
+    expected = regressor.predict(inputs)
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 1)
+    np.testing.assert_allclose(backend.numpy(regressor.predict(backend.asarray(inputs))), expected)
+    inputs[150] = np.nan
+    with pytest.raises(ValueError, match=r"X holds NaN.* row 150"):
+        regressor.predict(backend.asarray(inputs))
+    with pytest.raises(ValueError, match=r"X has shape \(180, 1\)"):
+        regressor.predict(backend.asarray(inputs[:, :1]))

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from agd.training import chunks
 from agd.training.encoding import Columns
 from agd.training.scaled import prepare
 
@@ -10,7 +11,7 @@ Y = np.sin(X[:, 0]) + X[:, 1]
 
 
 def fit(X, y, **options):
-    return prepare(X, y, classify=False, hidden=[8], **options).run(max_iter=40)
+    return prepare(X, y, classify=False, words=["8"], **options).run(max_iter=40)
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +54,22 @@ def test_a_data_frame_is_matched_by_name(model):
     np.testing.assert_array_equal(model.predict(frame), model.predict(X))
     with pytest.raises(ValueError, match="X has no column 'a'"):
         model.predict(frame.drop(columns="a"))
+
+
+def test_statistics_are_the_same_in_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 1)
+    fit = prepare(X, Y, classify=False)
+    np.testing.assert_allclose(fit.encoding.inputs.mean, X[fit.split.training].mean(axis=0))
+    np.testing.assert_allclose(fit.encoding.inputs.deviation, X[fit.split.training].std(axis=0))
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(255, 0), (1e-100, 0), (1, 1e9)])
+def test_the_units_of_pixels_do_not_matter(scale, shift):
+    images = X.reshape(200, 2, 1, 1) * scale + shift
+    predicted = fit(images, Y).predict(images)
+    assert np.sqrt(np.mean((predicted - Y) ** 2)) < 0.2 * Y.std()
+
+
+def test_blank_images_are_refused():
+    with pytest.raises(ValueError, match="every pixel of the training images is 7"):
+        prepare(np.full((200, 4, 4, 1), 7, np.uint8), Y, classify=False)

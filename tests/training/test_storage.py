@@ -7,6 +7,7 @@ import pytest
 
 import agd
 from agd.io.model_file import read_model_file, write_model_file
+from agd.nn.layers import Rescale
 
 X = np.random.default_rng(0).normal(size=(40, 2))
 SIDES = (X[:, 0] > 0).astype(int)
@@ -46,6 +47,21 @@ def test_a_saved_model_is_whole(tmp_path, backend, C):
     assert (tmp_path / "second").read_bytes() == (tmp_path / "first").read_bytes()
 
 
+def test_every_option_of_every_layer_is_kept(tmp_path):
+    layers = [
+        Rescale(1 / 3, -0.1),
+        agd.Conv(2, (3, 2), stride=(1, 2), padding="same", activation="tanh"),
+        agd.MaxPool((2, 1), stride=(1, 2), padding="same"),
+        agd.Dense(2),
+    ]
+    images = np.random.default_rng(0).integers(0, 9, (40, 4, 5), dtype=np.uint8)
+    model = agd.train(agd.Network((4, 5, 1), layers), images, SIDES, max_iter=1)
+    model.save(tmp_path / "model")
+    loaded = agd.load(tmp_path / "model")
+    assert loaded.net == model.net
+    np.testing.assert_array_equal(loaded.predict_proba(images), model.predict_proba(images))
+
+
 def test_a_description_that_does_not_fit_the_weights_is_refused(tmp_path):
     agd.train(agd.mlp([2, 2]), X, SIDES, max_iter=0).save(tmp_path / "model")
     description, tensors = read_model_file(tmp_path / "model")
@@ -55,7 +71,7 @@ def test_a_description_that_does_not_fit_the_weights_is_refused(tmp_path):
 
 
 # These files stand for those that users hold: never write them again. The expected values were computed
-# from their tensors with plain NumPy.
+# from their tensors with plain NumPy or PyTorch.
 def test_version_1_regression():
     model = agd.load(FILES / "regression-v1.agd")
     np.testing.assert_allclose(model.predict([[2, 300], [7, 650]]), [1001.998626, 2064.420030], rtol=1e-5)
@@ -66,3 +82,12 @@ def test_version_1_classification():
     boxes = pd.DataFrame({"height": [100, 500, 900], "width": [9, 5, 1]})
     assert model.predict(boxes).tolist() == ["flat", "even", "tall"]
     np.testing.assert_allclose(model.predict_proba([[5, 250]]), [[0.635650, 0.364090, 0.000260]], atol=1e-5)
+
+
+def test_version_1_images():
+    model = agd.load(FILES / "images-v1.agd")
+    images = (np.arange(120) * 37 % 256).astype(np.uint8).reshape(2, 6, 5, 2)
+    expected = [[0.001940, 0.998060, 0.000001], [0.001733, 0.998267, 0]]
+    for given in (images, images.reshape(2, 60), images.astype(np.float64), images.tolist()):
+        np.testing.assert_allclose(model.predict_proba(given), expected, atol=2e-6)
+    assert model.predict(images).tolist() == ["middle", "middle"]

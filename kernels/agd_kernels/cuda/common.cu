@@ -75,7 +75,15 @@ struct Inputs {
   const unsigned char* bytes;
   real factor, offset;
 
-  DEVICE real at(long long i) const { return (values ? values[i] : real(bytes[i])) * factor + offset; }
+  // One input of `count` rows from `first` on, padded with zeros. No load waits for another row's.
+  DEVICE Quad read(const long long* chosen, long long first, int count, int units, int unit) const {
+    long long at[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++) at[i] = stored_row(chosen, first + min(i, count - 1)) * units + unit;
+    const Quad x = values ? quad_of([&](int i) { return values[at[i]]; })
+                          : quad_of([&](int i) { return real(bytes[at[i]]); });
+    return quad_of([&](int i) { return i < count ? x.at[i] * factor + offset : real(0); });
+  }
 };
 
 // ---- Activations ----

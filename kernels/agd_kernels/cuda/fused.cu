@@ -262,9 +262,10 @@ struct Rows {
 DEVICE void load_inputs(const Plan& plan, Inputs data, const long long* chosen, Rows rows) {
   const int inputs = plan.layers[0].units, padded = 4 * quads(inputs);
   const Panel panel(plan.layers[0].values, plan.tile_rows);
-  for (int index = threadIdx.x; index < plan.tile_rows * padded; index += THREADS) {
-    const int row = index / padded, i = index % padded;
-    panel.at(i, row) = row < rows.count && i < inputs ? data.at(stored_row(chosen, rows.first + row) * inputs + i) : 0;
+  for (int index = threadIdx.x; index < plan.tile_rows / 4 * padded; index += THREADS) {
+    const int q = index / padded, i = index % padded, left = rows.count - 4 * q;
+    panel.quad(i >> 2, q, i & 3) =
+        left > 0 && i < inputs ? data.read(chosen, rows.first + 4 * q, left, inputs, i) : Quad{};
   }
 }
 

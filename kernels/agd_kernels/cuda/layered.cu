@@ -10,9 +10,7 @@ KERNEL gather_rows(int rows, int units, real* inputs, const long long* chosen, c
                    const unsigned char* x_bytes, double factor, double offset) {
   const Inputs data = {x, x_bytes, real(factor), real(offset)};
   for_each_column(rows, units, [&](Column column) {
-    column.write(inputs, quad_of([&](int i) {
-      return i < column.count ? data.at(stored_row(chosen, column.row + i) * units + unit_index()) : real(0);
-    }));
+    column.write(inputs, data.read(chosen, column.row, column.count, units, column.unit));
   });
 }
 

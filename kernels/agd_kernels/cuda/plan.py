@@ -61,11 +61,12 @@ def plan(layers: Layers, itemsize: int, task: Task, rows: int, card: Card) -> Pl
     Two resident blocks come first, since one works while the other waits at a barrier. Then comes the
     largest tile that still leaves one for every multiprocessor.
     """
-    if not all(isinstance(layer, DenseLayer) for layer in layers):
+    dense = [layer for layer in layers if isinstance(layer, DenseLayer)]
+    if len(dense) < len(layers) or len(dense) > MAX_DEPTH:
         return None
-    if len(layers) > MAX_DEPTH or sum(layer.size for layer in layers) * itemsize > card.shared_per_block:
+    if sum(layer.size for layer in dense) * itemsize > card.shared_per_block:
         return None
-    layouts = {tile: _layout(layers, itemsize, task, tile) for tile in TILE_ROWS}
+    layouts = {tile: _layout(dense, itemsize, task, tile) for tile in TILE_ROWS}
     for resident in range(RESIDENT_BLOCKS, 0, -1):
         share = card.shared_per_multiprocessor // resident - RESERVED_BYTES
         fitting = [tile for tile in TILE_ROWS if layouts[tile][1] <= min(share, card.shared_per_block)]
@@ -91,7 +92,7 @@ class _Space:
         return start
 
 
-def _layout(layers: Layers, itemsize: int, task: Task, tile: int) -> tuple[NDArray[np.void], int]:
+def _layout(layers: list[DenseLayer], itemsize: int, task: Task, tile: int) -> tuple[NDArray[np.void], int]:
     space = _Space(itemsize)
     parameters = [space.panel(layer.inputs, layer.outputs, extra_lines=1) for layer in layers]
     gradient, direction = space.used, 2 * space.used

@@ -1,0 +1,70 @@
+"""The choice between Adam and the solver, and of a batch size. docs/time-to-accuracy.md has the evidence."""
+
+from dataclasses import replace
+from typing import Any
+
+from agd.nn.layers import Conv
+from agd.nn.network import Network
+from agd.nn.objective import NetworkObjective
+from agd.optimize import Options
+from agd.optimize.choice import METHODS
+from agd.training.adam import Adam
+
+# Adam is chosen for a dense network from this many rows, once rows × weights reaches this much.
+FEWEST_ROWS = 4000
+LEAST_WORK = 10**9
+# A default batch leaves a pass this many steps, within these sizes. An update costs as much as the
+# gradient of some 50 rows of a dense network, but of only one image under convolutions.
+STEPS_PER_PASS = 200
+SMALLEST_BATCH, LARGEST_CONV_BATCH, LARGEST_DENSE_BATCH = 32, 64, 256
+
+NAMES = ("auto", *METHODS, Adam.name)
+
+
+def named(method: Any) -> Any:
+    """Leave all but "adam" to the solver."""
+    if not isinstance(method, str):
+        return method
+    if method not in NAMES:
+        raise ValueError(
+            f"method must be one of {', '.join(map(repr, NAMES))} or an object such as agd.Adam(), "
+            f"got {method!r}"
+        )
+    return Adam() if method == Adam.name else method
+
+
+def check(options: Options) -> None:
+    if isinstance(options.method, Adam) and (name := _beyond_adam(options)):
+        raise ValueError(
+            f"method 'adam' cannot honour {name}: it searches no line and tests no convergence; use 'lbfgs'"
+        )
+
+
+def adam_for(net: Network, objective: NetworkObjective, options: Options) -> Adam | None:
+    """Return Adam with its batch size settled, or None if the solver is to run."""
+    method = options.method
+    if method == "auto" and not _beyond_adam(options) and _batches_pay(net, objective):
+        method = Adam()
+    if not isinstance(method, Adam):
+        return None
+    return replace(method, batch_size=method.batch_size or _batch_size(net, objective.rows))
+
+
+def _beyond_adam(options: Options) -> str | None:
+    return next(
+        (name for name in ("bounds", "line_search", "tol") if getattr(options, name) is not None), None
+    )
+
+
+def _batches_pay(net: Network, objective: NetworkObjective) -> bool:
+    rows = objective.rows
+    return _convolves(net) or (rows >= FEWEST_ROWS and rows * net.size >= LEAST_WORK)
+
+
+def _batch_size(net: Network, rows: int) -> int:
+    largest = LARGEST_CONV_BATCH if _convolves(net) else LARGEST_DENSE_BATCH
+    return min(max(rows // STEPS_PER_PASS, SMALLEST_BATCH), largest)
+
+
+def _convolves(net: Network) -> bool:
+    return any(isinstance(layer, Conv) for layer in net.layers)

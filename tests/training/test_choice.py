@@ -1,0 +1,64 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import agd
+from agd.training import choice
+
+CONV = agd.Network((6, 6, 1), [agd.Conv(4, 3, activation="relu"), agd.MaxPool(2), agd.Dense(2)])
+
+
+def stripes(rows):
+    """Noisy images with one bright row or one bright column."""
+    random = np.random.default_rng(0)
+    images, across = random.integers(0, 60, (rows, 6, 6), dtype=np.uint8), random.integers(0, 2, rows)
+    images[np.arange(rows), random.integers(0, 6, rows)] = 255
+    return np.where(across[:, None, None], images, images.transpose(0, 2, 1)).copy(), across
+
+
+@pytest.mark.parametrize("loss", ["squared", "cross_entropy"])
+def test_convolutions_are_trained_by_adam(loss):
+    X, y = stripes(400)
+    X = X / np.float32(255)
+    model = agd.train(CONV, X[:300], y[:300], loss=loss, max_iter=30)
+    assert model.result.method == "adam"
+    assert np.mean(model.predict(X[300:]) == y[300:]) > 0.95
+
+
+@pytest.mark.parametrize(
+    "option", [{"tol": 0.1}, {"bounds": agd.Bounds(-1, 1)}, {"line_search": agd.Wolfe()}]
+)
+def test_an_option_of_the_solver_keeps_the_solver(option):
+    assert agd.train(CONV, *stripes(20), max_iter=1, **option).result.method != "adam"
+
+
+@pytest.mark.parametrize(
+    ("rows", "units", "adam"), [(4000, 70_000, True), (3999, 70_000, False), (4000, 60_000, False)]
+)
+def test_a_dense_network_needs_many_rows_and_much_work(rows, units, adam):
+    net = agd.mlp([2, units, 1])
+    f = agd.objective(net, np.zeros((rows, 2)), np.zeros(rows), backend="array")
+    assert (choice.adam_for(net, f, agd.optimize.Options()) is not None) == adam
+
+
+def test_a_misspelt_method_is_told_of_adam():
+    with pytest.raises(ValueError, match=r"'adam'.*got 'Adam'"):
+        agd.train(CONV, *stripes(20), method="Adam")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("method", ["adam", "lbfgs"])
+def test_mapped_data_is_not_copied(tmp_path, dtype, method):
+    np.save(
+        tmp_path / "X.npy", np.random.default_rng(0).integers(0, 2, (8000, 40, 40), np.uint8).astype(dtype)
+    )
+    X, y = np.load(tmp_path / "X.npy", mmap_mode="r"), np.arange(8000) % 2
+    net = agd.Network((40, 40, 1), [agd.Dense(2)])
+    agd.train(net, X[:50], y[:50], method=method, max_iter=1)
+    tracemalloc.start()
+    try:
+        agd.train(net, X, y, method=method, sample_weight=np.arange(8000) % 9, max_iter=1)
+        assert tracemalloc.get_traced_memory()[1] < X.nbytes / 4
+    finally:
+        tracemalloc.stop()
