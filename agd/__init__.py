@@ -2,6 +2,7 @@
 
 from agd import plot
 from agd.nn.layers import Conv, Dense, MaxPool
+from agd.nn.losses import Huber
 from agd.nn.network import Network, mlp
 from agd.nn.objective import objective
 from agd.optimize import (
@@ -31,6 +32,7 @@ __all__ = [
     "Dense",
     "ExactSearch",
     "GaussNewton",
+    "Huber",
     "MaxPool",
     "Model",
     "Network",

@@ -1,8 +1,16 @@
 """Each loss ξ on the array API, for outputs z and targets y (one-hot for classes) of one shape."""
 
 import math
+from dataclasses import dataclass
 
 from agd.arrays import Array, Namespace
+
+
+@dataclass(frozen=True)
+class Huber:
+    """A loss that is squared for residuals up to `delta`, and grows linearly beyond."""
+
+    delta: float = 1.0
 
 
 class Squared:

@@ -33,3 +33,8 @@ def split(rows: Rows, count: int, labels: NDArray[Any] | None, seed: int | None)
     _, starts = np.unique(strata, return_index=True)
     held[starts[np.logical_and.reduceat(held, starts)]] = False
     return Split(np.sort(shuffled[~held]), np.sort(shuffled[held]))
+
+
+def rows_to_learn_from(rows: Rows, labels: NDArray[Any] | None, seed: int | None) -> Rows:
+    """The rows that scaling and filling may see: all but those which a default fit only judges on."""
+    return split(rows, default_count(len(rows)), labels, seed).training

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from array_api_compat import array_namespace, device
 
@@ -18,6 +18,11 @@ from agd.training.chunks import spans
 from agd.training.encoding import Encoding
 from agd.training.labels import Labels
 from agd.training.selection import PathRecord
+
+
+class Member(NamedTuple):
+    net: Network
+    theta: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +41,17 @@ class Model:
     result: Result = field(repr=False)
     _encoding: Encoding = field(repr=False)
     _backend: str = field(default="auto", repr=False)
+    # Further networks, with the same inputs and outputs. Values and probabilities are averaged over all.
+    _others: tuple[Member, ...] = field(default=(), repr=False)
     # The weights as they were last needed in another library, device or dtype.
     _moved: list[Array] = field(default_factory=list, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, tuple(getattr(self, part.name) for part in fields(self) if part.init)
+
+    @property
+    def _members(self) -> tuple[Member, ...]:
+        return Member(self.net, self.theta), *self._others
 
     @property
     def classes(self) -> Labels | None:
