@@ -11,7 +11,7 @@ from agd.io.array_file import Found
 from agd.nn.layers import Rescale, Shape
 from agd.nn.network import Network
 from agd.training.chunks import spans
-from agd.training.scaled import pixel_statistics
+from agd.training.pixels import pixel_statistics
 
 # Red, green, blue and opacity.
 MOST_USUAL_CHANNELS = 4

@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> int:
     if output is None:
         _check_folder(data)
     y, classify = read_target(target, arguments.task, of_images=X.ndim > 2)
-    fit = prepare(X, y, classify, arguments.hidden, arguments.seed, columns)
+    fit = prepare(X, y, classify, words=arguments.hidden, seed=arguments.seed, columns=columns)
     notice("\n".join([*notes, f"The target is {target.place}: {_task(y, classify)}."]))
     outcome = run_fit(fit, arguments.device, method=arguments.method, max_time=arguments.max_time)
     if output is None:

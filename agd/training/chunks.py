@@ -1,11 +1,13 @@
-"""Working through data a few rows at a time, since it may be bytes or far larger than memory."""
+"""Working through data a few rows at a time, since it may be bytes, sparse or far larger than memory."""
 
 import math
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace, device
 from numpy.typing import NDArray
 
 from agd.arrays import Array
@@ -16,6 +18,23 @@ FEWEST_ROWS = 64
 MOST_BYTES_IN_MEMORY = 2**25
 
 
+@dataclass(frozen=True)
+class LazyRows:
+    """A table that is made dense only a few rows at a time. `read` takes a slice or row numbers."""
+
+    shape: tuple[int, int]
+    read: Callable[[Any], NDArray[np.float64]]
+    ndim = 2
+    dtype = np.dtype(np.float64)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> NDArray[np.float64]:
+        """`X[rows, ...]` is `X[rows]`."""
+        return self.read(rows[0] if isinstance(rows, tuple) else rows)
+
+
 def spans(X: Array, rows: int | None = None) -> Iterator[slice]:
     """Cut X's rows, or that many like them, into chunks. No rows make one empty chunk."""
     rows = X.shape[0] if rows is None else rows
@@ -23,8 +42,18 @@ def spans(X: Array, rows: int | None = None) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows or 1, step))
 
 
-def converted(X: NDArray[Any], convert: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[Any]:
+def take_rows(X: Array, rows: NDArray[np.intp]) -> Array:
+    # NumPy's `take` would first copy the whole of an array that is not contiguous.
+    if isinstance(X, np.ndarray | LazyRows):
+        return X[rows]
+    xp = array_namespace(X)
+    return xp.take(X, xp.asarray(rows.copy(), device=device(X)), axis=0)
+
+
+def converted(X: Array, convert: Callable[[Array], Array]) -> Array:
     """Return convert(X), with contiguous rows. That of large bytes or mapped data is in a temporary file."""
+    if not isinstance(X, np.ndarray | LazyRows):
+        return array_namespace(X).concat([convert(X[span, ...]) for span in spans(X)])
     first = convert(X[:1])
     shape = (len(X), *first.shape[1:])
     if len(X) * first.nbytes > MOST_BYTES_IN_MEMORY and (isinstance(X, np.memmap) or X.dtype == np.uint8):

@@ -11,6 +11,8 @@ from agd.io.names import find_columns
 from agd.nn import data
 from agd.nn.layers import Rescale
 from agd.nn.network import Network
+from agd.training.chunks import LazyRows
+from agd.training.features import Features, is_frame
 from agd.training.labels import Labels, is_text
 from agd.training.scaling import Scaling
 
@@ -34,15 +36,25 @@ class Encoding:
     inputs: Scaling | None = None
     targets: Scaling | None = None
     columns: Columns | None = None
+    features: Features | None = None  # None if the model was trained on an array
 
     def select(self, X: Any, net: Network) -> Array:
-        """Return X as an array of rows for the network, not yet converted."""
-        if self.columns and self.columns.names and hasattr(X, "iloc") and X.ndim == 2:
-            wanted = self.columns.named(self.columns.features)
-            X = X.iloc[:, find_columns(wanted, [str(name) for name in X.columns], "X")]
-        X = data.as_array("X", X)
+        """Return X as rows for the network, not yet scaled.
+
+        For a data frame or a sparse matrix the result has only `shape` and `X[rows, ...]`, which is NumPy.
+        """
+        X = self.rows(X)
         data.require_rows_of(X, net.input_shape)
         return X
+
+    def rows(self, X: Any) -> Array:
+        features = self.features
+        if features and self.inputs and (frame := _as_frame(X, features)) is not None:
+            return features.rows(features.read(frame), len(frame), self.inputs.mean)
+        if self.columns and self.columns.names and is_frame(X):
+            wanted = self.columns.named(self.columns.features)
+            X = X.iloc[:, find_columns(wanted, [str(name) for name in X.columns], "X")]
+        return as_rows(X)
 
     def encode(self, X: Array, net: Network, float32: bool) -> Array:
         """Return rows as the network takes them. Scaled data takes the precision that it was fit in."""
@@ -61,6 +73,32 @@ class Encoding:
             return labels if self.flat else labels[:, None]
         values = z if self.targets is None else self.targets.undo(z)
         return values[:, 0] if self.flat else values
+
+
+def as_rows(X: Any) -> Array:
+    """Leave an array where it is, and a sparse matrix sparse."""
+    if not hasattr(X, "tocsr"):
+        return data.as_array("X", X)
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(f"a sparse X must hold rows of real numbers, but is {X.dtype} of shape {X.shape}")
+    matrix = X.tocsr()
+    return LazyRows(matrix.shape, lambda rows: matrix[rows].astype(np.float64).toarray())
+
+
+def _as_frame(X: Any, features: Features) -> Any:
+    """Return None for an array that holds the network's inputs as they are."""
+    if is_frame(X):
+        return X
+    columns = len(features.columns)
+    if features.is_plain and (columns == len(features.names) or np.shape(X)[1:] != (columns,)):
+        return None
+    if not isinstance(X, np.ndarray | list | tuple):
+        raise TypeError(
+            f"this model encodes the columns of a table, so X must be a data frame, not {type(X)}"
+        )
+    import pandas as pd
+
+    return pd.DataFrame(X)
 
 
 def _labels(classes: Labels, z: Array) -> Array:

@@ -1,91 +1,216 @@
-"""Training on a table or on images in their own units, with the network and the scaling chosen here."""
+"""Training on data in its own units: the one way in for the command and the estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from array_api_compat import array_namespace
 
-from agd.nn.layers import Dense, Rescale
-from agd.nn.network import Network
-from agd.training import hidden, holdout
-from agd.training.chunks import converted
-from agd.training.encoding import Columns, Encoding
+from agd.arrays import Array, on_device_of, to_host
+from agd.io.names import listed, matches
+from agd.nn import data
+from agd.nn.layers import Layer, Rescale, Shape
+from agd.training import fitting, holdout, limits, pixels, targets
+from agd.training.chunks import LazyRows, converted
+from agd.training.defaults import Design
+from agd.training.encoding import Columns, Encoding, as_rows
+from agd.training.features import has_names, is_frame
+from agd.training.fitting import Fitted, Judged
+from agd.training.holdout import Rows
 from agd.training.model import Model
-from agd.training.scaling import Scaling
-from agd.training.train import TrainingInterrupted, train
-
-# One mean and one deviation need no more images than this.
-MOST_IMAGES_FOR_SCALING = 2000
+from agd.training.scaling import Numbers, Scaling
 
 
 @dataclass(frozen=True)
 class ScaledFit:
-    """Scaling is learnt on `split.training` alone, so the held-out rows are as new data would be."""
+    """`X`, `y` and a `validation` pair are as the network takes them. Scaling saw only `learnt_from`."""
 
-    net: Network
-    words: Sequence[str]  # the hidden layers, as they are written
-    split: holdout.Split
+    design: Design
     encoding: Encoding
-    X: NDArray[Any]
-    y: NDArray[Any]
-    seed: int
+    X: Array
+    y: Array
+    learnt_from: Rows
+    seed: int | None
+    sample_weight: Any
+    validation: Any
+    init: Model | None
 
-    def run(self, **options: Any) -> Model:
-        """Return a model that takes and gives the data's own units. `options` are `train`'s."""
-        loss = "squared" if self.encoding.classes is None else "cross_entropy"
-        try:
-            # From the same seed it draws the same split, as an index: no rows are copied.
-            model = train(self.net, self.X, self.y, loss=loss, seed=self.seed, **options)
-        except TrainingInterrupted as interrupt:
-            raise TrainingInterrupted(replace(interrupt.model, _encoding=self.encoding)) from None
-        return replace(model, _encoding=self.encoding)
+    def run(self, loss: Any = None, **options: Any) -> Fitted:
+        """Return models that take and give the data's own units. `options` are `fit`'s."""
+        if loss is None:
+            usual = "squared" if self.encoding.classes is None else "cross_entropy"
+            loss = usual if self.init is None else self.init.loss
+        # From the same seed it holds out the same rows, as an index: none are copied.
+        fitted = fitting.fit(
+            self.design,
+            self.X,
+            self.y,
+            loss=loss,
+            seed=self.seed,
+            sample_weight=self.sample_weight,
+            validation=self.validation,
+            init=self.init,
+            **options,
+        )
+        judged = [Judged(replace(model, _encoding=self.encoding), rows) for model, rows in fitted.judged]
+        return fitted._replace(model=replace(fitted.model, _encoding=self.encoding), judged=judged)
 
 
+@on_device_of("X")
 def prepare(
-    X: NDArray[Any],
-    y: NDArray[Any],
+    X: Any,
+    y: Any,
     classify: bool,
+    *,
     words: Sequence[str] | None = None,
-    seed: int = 0,
+    activation: str = "auto",
+    seed: int | None = 0,
     columns: Columns | None = None,
+    sample_weight: Any = None,
+    validation: Any = None,
+    init: Model | None = None,
+    categorical: Collection[str | int] = (),
+    numeric: Collection[str | int] | None = None,
+    day_first: bool | None = None,
 ) -> ScaledFit:
-    """`X` is (rows, columns) or (rows, height, width, channels). `y` has one label or one number a row."""
-    shape = X.shape[1:]
-    words = hidden.default(shape) if words is None else words
-    classes, y = np.unique(y, return_inverse=True) if classify else (None, y)
-    layers = [*hidden.layers(words, shape), Dense(1 if classes is None else len(classes))]
-    net = Network(shape, layers)
-    split = holdout.split(np.arange(len(X)), holdout.default_count(len(X)), y if classify else None, seed)
-    targets = None if classify else Scaling.learn(y, split.training, 1)
-    inputs = Scaling.learn(X, split.training, net.inputs) if X.ndim == 2 else None
-    encoding = Encoding(True, classes, inputs, targets, columns)
-    if inputs is None:
-        mean, deviation = pixel_statistics(X, split.training)
-        if not deviation:
-            raise ValueError(f"every pixel of the training images is {mean:g}, so there is nothing to learn")
-        net = Network(shape, [Rescale(1 / deviation, -mean / deviation), *layers])
-        X = _as_kernels_read(X, mean, deviation)
+    """Check, encode and scale the data. With `init`, that model's encoding is used as it is.
+
+    `X` is a data frame, a sparse matrix, or an array of (rows, columns) or (rows, height, width[, channels]).
+    `categorical`, `numeric` and `day_first` are hints about a frame's columns: see `screening.Hints`.
+    """
+    X = X if is_frame(X) else _checked(X)
+    flat = len(targets.shape_of(y, _count_rows(X), classify)) == 1
+    weights = _weights(sample_weight, X.shape[0])
+    rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
+    if seed is None:
+        # The fit must hold out the same rows as are kept from the scaling here.
+        seed = int(np.random.default_rng().integers(2**32))
+    if init is not None:
+        _check_like(init, X, classify)
+        encoding, shape, front = init._encoding, init.net.input_shape, _front_of(init)
+        inputs, y = encoding.select(X, init.net), _encoded_targets(y, rows, encoding, init.net.outputs)
     else:
-        X = converted(X, lambda rows: encoding.encode(rows, net, float32=True))
-    return ScaledFit(
-        net, words, split, encoding, X, y if targets is None else targets.apply(y[:, None]), seed
-    )
+        classes, y = targets.classes_of(y, rows, None) if classify else (None, targets.as_numbers(y))
+        if not _is_pair(validation):
+            rows = holdout.rows_to_learn_from(rows, y if classify else None, seed)
+        scaling = None if classify else Scaling.learn(y, rows, y.shape[1], weights)
+        encoding, y = Encoding(flat, classes, None, scaling, columns), scaling.apply(y) if scaling else y
+        encoding, inputs = _learn_inputs(encoding, X, rows, weights, categorical, numeric, day_first)
+        shape = tuple(inputs.shape[1:])
+        front = () if encoding.inputs else (pixels.rescaling(inputs, rows, weights),)
+    outputs = y.shape[1] if encoding.classes is None else len(encoding.classes)
+    if _is_pair(validation):
+        validation = _encoded_pair(validation, encoding, shape, front, outputs)
+    design = Design(shape, outputs, words, activation, front)
+    X = _scaled(inputs, encoding, front)
+    return ScaledFit(design, encoding, X, y, rows, seed, sample_weight, validation, init)
 
 
-def pixel_statistics(images: NDArray[Any], rows: holdout.Rows) -> tuple[float, float]:
-    """Return the mean and the deviation of all values in a sample of these rows."""
-    scaling = Scaling.learn(images, rows[:: -(-len(rows) // MOST_IMAGES_FOR_SCALING)], 1)
-    return scaling.mean.item(), scaling.deviation.item()
+def _checked(X: Any) -> Array:
+    """Return finite rows. Grey images get their axis of channels."""
+    rows = as_rows(X)
+    if not 2 <= rows.ndim <= 4:
+        raise ValueError(f"X must hold rows of numbers or images, but its shape is {tuple(rows.shape)}")
+    _count_rows(rows)
+    if isinstance(rows, LazyRows):
+        limits.check_expansion(rows.shape, "the sparse matrix", "keep fewer columns, as TruncatedSVD does")
+        if not np.isfinite((entries := X.tocoo()).data).all():
+            raise ValueError(
+                f"X holds NaN or infinity in row {entries.row[~np.isfinite(entries.data)].min()}"
+            )
+        return rows
+    if rows.ndim == 2:
+        limits.check_inputs(rows.shape[1])
+    targets.require_finite("X", rows)
+    # asarray has taken the mark off a mapped array, which is not to be converted in memory.
+    rows = X if isinstance(X, np.memmap) else rows
+    return rows[..., None] if rows.ndim == 3 else rows
 
 
-def _as_kernels_read(images: NDArray[Any], mean: float, deviation: float) -> NDArray[Any]:
-    """Bytes, float32 and mapped float64 stay as they are. The rest becomes float32 if that can hold it."""
-    dtype = images.dtype
-    if not (dtype in (np.uint8, np.float32) or (dtype == np.float64 and isinstance(images, np.memmap))):
-        narrow = 1e-30 < deviation < 1e30 and abs(mean) < 1e4 * deviation
-        dtype = np.dtype(np.float32 if narrow else np.float64)
-    if dtype == images.dtype and images[0].flags.c_contiguous:
-        return images
-    return converted(images, lambda rows: rows.astype(dtype, copy=False))
+def _count_rows(X: Any) -> int:
+    if 0 in tuple(X.shape):
+        raise ValueError(f"X is empty: its shape is {tuple(X.shape)}")
+    return int(X.shape[0])
+
+
+def _weights(sample_weight: Any, rows: int) -> Numbers | None:
+    if sample_weight is None:
+        return None
+    return data.as_weights(to_host(data.as_array("sample_weight", sample_weight)), np.empty((rows, 0)))
+
+
+def _is_pair(validation: Any) -> bool:
+    return isinstance(validation, tuple | list) and len(validation) == 2
+
+
+def _learn_inputs(
+    encoding: Encoding, X: Any, rows: Rows, weights: Numbers | None, *hints: Any
+) -> tuple[Encoding, Array]:
+    """Return the whole encoding, and X as rows that are not yet scaled."""
+    if not is_frame(X):
+        if len(hints[0]):
+            raise ValueError("only the columns of a data frame can be taken as categories")
+        return replace(
+            encoding, inputs=Scaling.learn(X, rows, X.shape[1], weights) if X.ndim == 2 else None
+        ), X
+    # This loads pandas, which a fit on arrays does without.
+    from agd.training import screening
+
+    named = encoding.columns is None or encoding.columns.names is not None
+    features, scaling, values = screening.learn(X, rows, weights, screening.Hints(*hints), named)
+    return replace(encoding, inputs=scaling, features=features), features.rows(values, len(X), scaling.mean)
+
+
+def _scaled(X: Array, encoding: Encoding, front: tuple[Layer, ...]) -> Array:
+    if front and isinstance(front[0], Rescale) and not isinstance(X, LazyRows):
+        return pixels.as_kernels_read(X, front[0])
+    if (scaling := encoding.inputs) is None:
+        return converted(X, np.asarray) if isinstance(X, LazyRows) else X
+
+    def scale(rows: Array) -> Array:
+        xp = array_namespace(rows)
+        # A held-out value too large for float32 becomes infinite, and the fit names its row.
+        with np.errstate(all="ignore"):
+            return xp.astype(scaling.apply(rows), xp.float32)
+
+    return converted(X, scale)
+
+
+def _encoded_targets(y: Any, rows: Rows, encoding: Encoding, outputs: int) -> Array:
+    if encoding.classes is not None:
+        return targets.classes_of(y, rows, encoding.classes)[1]
+    y = targets.as_numbers(y)
+    if y.shape[1] != outputs:
+        raise ValueError(f"y has {y.shape[1]} values a row, but the model predicts {outputs}")
+    return y if encoding.targets is None else encoding.targets.apply(y)
+
+
+def _encoded_pair(
+    pair: Sequence[Any], encoding: Encoding, shape: Shape, front: tuple[Layer, ...], outputs: int
+) -> tuple[Array, Array]:
+    X, y = pair
+    try:
+        X = encoding.rows(X)
+        data.require_rows_of(X, shape)
+        targets.shape_of(y, _count_rows(X), encoding.classes is not None)
+        return _scaled(X, encoding, front), _encoded_targets(y, np.arange(X.shape[0]), encoding, outputs)
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"in validation, {error}") from None
+
+
+def _front_of(model: Model) -> tuple[Layer, ...]:
+    return tuple(layer for layer in model.net.layers[:1] if isinstance(layer, Rescale))
+
+
+def _check_like(init: Model, X: Any, classify: bool) -> None:
+    """A missing column and an unknown class are found as the data is encoded."""
+    if classify == (init.classes is None):
+        tasks = ("numbers", "classes") if classify else ("classes", "numbers")
+        raise ValueError(f"the model to start from predicts {tasks[0]}, but this fit is to {tasks[1]}")
+    features = init._encoding.features
+    if features and features.named and is_frame(X) and has_names(X):
+        names = [str(name) for name in X.columns]
+        known = {at for found in matches([each.name for each in features.columns], names) for at in found}
+        if others := [name for position, name in enumerate(names) if position not in known]:
+            raise ValueError(f"the model to start from was trained without the column {listed(others)}")

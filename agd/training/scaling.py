@@ -1,56 +1,101 @@
 """Between the data's own units and the standard ones that a network is trained in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device
 from numpy.typing import NDArray
 
-from agd.arrays import Array, widest_float
-from agd.training.chunks import spans
+from agd.arrays import Array, from_host, to_host, widest_float
+from agd.training.chunks import spans, take_rows
+
+Numbers = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """Each column's mean and standard deviation. A constant column has deviation 0, and scales to 0."""
 
-    mean: NDArray[np.float64]
-    deviation: NDArray[np.float64]
+    mean: Numbers
+    deviation: Numbers
+    extremes: Numbers | None = None  # (2, columns): the least and the greatest value
 
     @classmethod
-    def learn(cls, X: NDArray[Any], rows: NDArray[np.intp], columns: int) -> "Scaling":
-        """Learn from these rows of X. With one column, all the values of an image share a scaling."""
+    def learn(
+        cls, X: Array, rows: NDArray[np.intp], columns: int, weights: Numbers | None = None
+    ) -> "Scaling":
+        """Learn from these rows of X, where X is. With one column, all the values of an image share a scaling.
 
-        def chunks() -> Iterator[NDArray[np.float64]]:
+        `weights` has one for each row of X.
+        """
+
+        def chunks() -> Iterator[tuple[Array, Numbers | None]]:
             for span in spans(X, len(rows)):
-                yield X[rows[span]].astype(np.float64, copy=False).reshape(-1, columns)
+                values = take_rows(X, rows[span])
+                xp = array_namespace(values)
+                values = xp.reshape(xp.astype(values, widest_float(values), copy=False), (-1, columns))
+                if weights is None:
+                    yield values, None
+                else:
+                    yield values, np.repeat(weights[rows[span]], values.shape[0] // len(rows[span]))
 
         low, high = np.full(columns, np.inf), np.full(columns, -np.inf)
-        for values in chunks():
-            low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
+        for values, _ in chunks():
+            xp = array_namespace(values)
+            low = np.minimum(low, to_host(xp.min(values, axis=0)))
+            high = np.maximum(high, to_host(xp.max(values, axis=0)))
         # Squares of the values themselves could overflow or vanish.
         peak = np.maximum(high, -low)
         peak[peak == 0] = 1
-        count = len(rows) * X[0].size // columns
-        mean = sum((values / peak).sum(axis=0) for values in chunks()) / count
-        deviation = np.sqrt(sum(((values / peak - mean) ** 2).sum(axis=0) for values in chunks()) / count)
+        mean, deviation = _pooled([_moments(values / from_host(peak, values), w) for values, w in chunks()])
         # 0.1 + 0.2 beside 0.3 is one value.
         constant = high / peak - low / peak <= 4 * np.finfo(np.float64).eps
-        return cls(np.where(constant, low, mean * peak), np.where(constant, 0, deviation * peak))
+        mean, deviation = np.where(constant, low, mean * peak), np.where(constant, 0, deviation * peak)
+        return cls(mean, deviation, np.stack([low, high]))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Scaling"]) -> "Scaling":
+        return cls(
+            np.concatenate([part.mean for part in parts]),
+            np.concatenate([part.deviation for part in parts]),
+            np.concatenate([part.extremes for part in parts if part.extremes is not None], axis=1),
+        )
 
     def apply(self, values: Array) -> Array:
         values, mean, divisor = _widened(values, self.mean, np.where(self.deviation, self.deviation, np.inf))
-        return (values - mean) / divisor
+        centred = values - mean
+        centred /= divisor
+        return centred
 
     def undo(self, values: Array) -> Array:
         values, mean, deviation = _widened(values, self.mean, self.deviation)
         return values * deviation + mean
 
 
-def _widened(values: Array, *statistics: NDArray[np.float64]) -> list[Array]:
+def _moments(values: Array, weights: Numbers | None) -> tuple[float, Numbers, Numbers]:
+    """Return the total weight, and each column's mean and variance."""
+    xp = array_namespace(values)
+    total = values.shape[0] if weights is None else float(weights.sum())
+
+    def average(terms: Array) -> Array:
+        return (
+            xp.sum(terms if weights is None else terms * from_host(weights[:, None], terms), axis=0) / total
+        )
+
+    mean = average(values)
+    return total, to_host(mean), to_host(average((values - mean) ** 2))
+
+
+def _pooled(moments: list[tuple[float, Numbers, Numbers]]) -> tuple[Numbers, Numbers]:
+    total = sum(weight for weight, _, _ in moments)
+    mean = sum(weight / total * part for weight, part, _ in moments)
+    variance = sum(weight / total * (within + (part - mean) ** 2) for weight, part, within in moments)
+    return np.asarray(mean, np.float64), np.sqrt(np.asarray(variance, np.float64))
+
+
+def _widened(values: Array, *statistics: Numbers) -> list[Array]:
     """A column such as 1e9 ± 1 needs float64 until its mean is off."""
     xp, dtype = array_namespace(values), widest_float(values)
-    beside = (xp.asarray(statistic, dtype=dtype, device=device(values)) for statistic in statistics)
+    beside = (xp.asarray(statistic.copy(), dtype=dtype, device=device(values)) for statistic in statistics)
     return [xp.astype(values, dtype, copy=False), *beside]

@@ -9,10 +9,19 @@ from agd.io.model_file import Tensors
 from agd.nn import data
 from agd.nn.network import Network
 from agd.training.encoding import Columns, Encoding
+from agd.training.features import PERIODS, Categories, Constant, Date, Feature, Features, Number, Unused
 from agd.training.labels import Labels
 from agd.training.scaling import Scaling
 
 Description = dict[str, Any]
+
+FEATURE_TYPES: dict[str, type[Feature]] = {
+    "number": Number,
+    "date": Date,
+    "categories": Categories,
+    "constant": Constant,
+    "unused": Unused,
+}
 
 
 def describe(encoding: Encoding) -> tuple[Description, Tensors]:
@@ -20,11 +29,14 @@ def describe(encoding: Encoding) -> tuple[Description, Tensors]:
         "flat": encoding.flat,
         "classes": _describe_classes(encoding.classes),
         "columns": encoding.columns and asdict(encoding.columns),
+        "features": encoding.features and _describe_features(encoding.features),
     }
     tensors = {}
     for side, scaling in (("inputs", encoding.inputs), ("targets", encoding.targets)):
         if scaling is not None:
             tensors |= {f"{side}.mean": scaling.mean, f"{side}.deviation": scaling.deviation}
+    if encoding.inputs and encoding.inputs.extremes is not None:
+        tensors["inputs.extremes"] = encoding.inputs.extremes
     return description, tensors
 
 
@@ -35,6 +47,7 @@ def rebuild(description: Description, tensors: Tensors, net: Network) -> Encodin
         _scaling(tensors, "inputs", net.inputs),
         _scaling(tensors, "targets", net.outputs),
         _columns(description["columns"]),
+        _features(description.get("features"), net.inputs),
     )
 
 
@@ -59,7 +72,9 @@ def _scaling(tensors: Tensors, side: str, width: int) -> Scaling | None:
         return None
     for name in names:
         data.require_shape(name, tensors[name], (width,))
-    return Scaling(*(tensors[name] for name in names))
+    if (extremes := tensors.get(f"{side}.extremes")) is not None:
+        data.require_shape(f"{side}.extremes", extremes, (2, width))
+    return Scaling(tensors[names[0]], tensors[names[1]], extremes)
 
 
 def _columns(described: Description | None) -> Columns | None:
@@ -67,3 +82,29 @@ def _columns(described: Description | None) -> Columns | None:
         return None
     names = described["names"] and tuple(described["names"])
     return Columns(names, tuple(described["features"]), tuple(described["targets"]))
+
+
+def _describe_features(features: Features) -> Description:
+    names = {kind: name for name, kind in FEATURE_TYPES.items()}
+    columns = [{"type": names[type(feature)], **asdict(feature)} for feature in features.columns]
+    return {"named": features.named, "columns": columns}
+
+
+def _features(described: Description | None, inputs: int) -> Features | None:
+    if described is None:
+        return None
+    features = Features(tuple(map(_feature, described["columns"])), described["named"])
+    if len(features.names) != inputs:
+        raise ValueError(f"the columns make {len(features.names)} inputs but the network takes {inputs}")
+    return features
+
+
+def _feature(described: Description) -> Feature:
+    options: Description = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in described.items()
+    }
+    if (name := options.pop("type")) not in FEATURE_TYPES:
+        raise ValueError(f"unknown type of column {name!r}")
+    if unknown := set(options.get("cycles", ())) - set(PERIODS):
+        raise ValueError(f"unknown cycle {unknown.pop()!r}")
+    return FEATURE_TYPES[name](**options)

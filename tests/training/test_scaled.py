@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from agd.training import chunks
 from agd.training.encoding import Columns
@@ -11,7 +12,7 @@ Y = np.sin(X[:, 0]) + X[:, 1]
 
 
 def fit(X, y, **options):
-    return prepare(X, y, classify=False, words=["8"], **options).run(max_iter=40)
+    return prepare(X, y, classify=False, words=["8"], **options).run(max_iter=40).model
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +40,10 @@ def test_a_constant_target_is_predicted_exactly():
 def test_scaling_never_sees_the_held_out_rows():
     plain = prepare(X, Y, classify=False)
     inputs, y = X.copy(), Y.copy()
-    inputs[plain.split.held_out] = y[plain.split.held_out] = 1e6
-    spoilt, rows = prepare(inputs, y, classify=False), plain.split.training
+    held_out = np.setdiff1d(np.arange(200), plain.learnt_from)
+    inputs[held_out] = y[held_out] = 1e6
+    spoilt, rows = prepare(inputs, y, classify=False), plain.learnt_from
+    assert len(held_out)
     np.testing.assert_array_equal(spoilt.X[rows], plain.X[rows])
     np.testing.assert_array_equal(spoilt.y[rows], plain.y[rows])
 
@@ -59,8 +62,8 @@ def test_a_data_frame_is_matched_by_name(model):
 def test_statistics_are_the_same_in_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_VALUES", 1)
     fit = prepare(X, Y, classify=False)
-    np.testing.assert_allclose(fit.encoding.inputs.mean, X[fit.split.training].mean(axis=0))
-    np.testing.assert_allclose(fit.encoding.inputs.deviation, X[fit.split.training].std(axis=0))
+    np.testing.assert_allclose(fit.encoding.inputs.mean, X[fit.learnt_from].mean(axis=0))
+    np.testing.assert_allclose(fit.encoding.inputs.deviation, X[fit.learnt_from].std(axis=0))
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(255, 0), (1e-100, 0), (1, 1e9)])
@@ -73,3 +76,104 @@ def test_the_units_of_pixels_do_not_matter(scale, shift):
 def test_blank_images_are_refused():
     with pytest.raises(ValueError, match="every pixel of the training images is 7"):
         prepare(np.full((200, 4, 4, 1), 7, np.uint8), Y, classify=False)
+
+
+def test_training_data_is_scaled_where_it_is(backend):
+    weights = np.arange(200) % 3
+    expected = prepare(X, Y, classify=False, sample_weight=weights)
+    moved = [backend.asarray(values) for values in (X, Y, weights)]
+    found = prepare(*moved[:2], classify=False, sample_weight=moved[2], words=["4"])
+    assert isinstance(found.X, type(moved[0]))
+    np.testing.assert_allclose(backend.numpy(found.X), expected.X, atol=1e-6, strict=True)
+    model = found.run(max_iter=30, C=1e4, backend=backend.kernels).model
+    assert np.std(backend.numpy(model.predict(moved[0])) - Y) < 0.2 * Y.std()
+
+
+def test_labels_and_images_of_any_library(backend):
+    images, sides = X.reshape(200, 2, 1) * 50, (X[:, 0] > 0) * 4 + 3
+    found = prepare(backend.asarray(images), backend.asarray(sides), classify=True)
+    assert (found.encoding.classes.tolist(), found.design.input_shape) == ([3, 7], (2, 1, 1))
+    assert found.design.front[0].factor == pytest.approx(1 / images[found.learnt_from].std())
+
+
+@pytest.mark.parametrize("table", [np.asarray, pd.DataFrame, sparse.csr_array])
+def test_weights_are_repeated_rows(table):
+    weights = np.arange(200) % 3
+    repeated = np.repeat(np.arange(200), weights)
+    options = {"classify": False, "validation": (table(X), Y)}
+    weighted = prepare(table(np.where(weights[:, None], X, 1e6)), Y, sample_weight=weights, **options)
+    plain = prepare(X[repeated], Y[repeated], classify=False, validation=(X, Y))
+    np.testing.assert_allclose(weighted.X[repeated], plain.X, atol=1e-6)
+    np.testing.assert_allclose(weighted.y[repeated], plain.y)
+    np.testing.assert_allclose(weighted.validation[0], plain.validation[0], atol=1e-6)
+    np.testing.assert_allclose(plain.encoding.inputs.mean, X[repeated].mean(axis=0))
+
+
+def test_a_class_without_weight_is_absent():
+    labels = np.resize(["a", "b", "c"], 200)
+    assert prepare(X, labels, True, sample_weight=labels != "a").encoding.classes.tolist() == ["b", "c"]
+
+
+@pytest.mark.parametrize("y", [Y[:, None], X, pd.Series(Y), pd.DataFrame(X), pd.Series(Y, dtype="Float64")])
+def test_predictions_are_shaped_like_y(y):
+    predicted = fit(X, y).predict(X)
+    assert predicted.shape == y.shape
+    assert np.std(predicted - np.asarray(y, float)) < 0.1
+
+
+def test_judged_models_take_the_datas_own_units():
+    fitted = prepare(X * 1000, Y + 50, False, words=["8"], validation=(X[:50] * 1000, Y[:50] + 50)).run()
+    [(model, rows)] = fitted.judged
+    assert rows is None
+    assert np.abs(model.predict(X * 1000) - Y - 50).mean() < 0.1
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array, sparse.lil_array, pd.DataFrame])
+def test_sparse_rows_and_frames_are_as_arrays(monkeypatch, model, form):
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 1)
+    np.testing.assert_allclose(prepare(form(X), Y, False).X, prepare(X, Y, False).X, atol=1e-6)
+    other = fit(form(X), Y)
+    np.testing.assert_array_equal(other.predict(form(X)), other.predict(X))
+
+
+def test_a_warm_start_keeps_the_encoding(model):
+    warm = prepare(X + 5, Y * 2, classify=False, init=model)
+    assert warm.encoding is model._encoding
+    np.testing.assert_allclose(warm.X, model._encoding.inputs.apply(X + 5), rtol=1e-6)
+    labelled = prepare(X, np.resize(["a", "b", "c"], 200), True, words=[]).run(max_iter=1).model
+    assert prepare(X, np.resize(["c", "b"], 200), True, init=labelled).y[:2].tolist() == [2, 1]
+    for arguments, init, message in [
+        ((X[:, :1], Y, False), model, r"takes \(rows, 2\)"),
+        ((X, X, False), model, "y has 2 values a row, but the model predicts 1"),
+        ((X, Y > 0, True), model, "predicts numbers, but this fit is to classes"),
+        ((X, np.resize(["a", "d"], 200), True), labelled, "'d' in row 1, which is not one of the classes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            prepare(*arguments, init=init)
+
+
+GAP = np.where(np.arange(200) == 7, np.nan, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((X * GAP[:, None], Y, False), {}, "X holds NaN.* row 7"),
+        ((sparse.csc_array(X * GAP[:, None]), Y, False), {}, "X holds NaN.* row 7"),
+        ((X, Y * GAP, False), {}, "y holds NaN.* row 7"),
+        ((X, pd.Series(["a", "b"] * 100).where(GAP == 1), True), {}, "row 7 holds nan"),
+        ((X, Y[1:], False), {}, "y has 199 rows but X has 200"),
+        ((X[:0], Y[:0], False), {}, "X is empty"),
+        ((Y, Y, False), {}, r"its shape is \(200,\)"),
+        ((X, X, True), {}, "one label a row"),
+        ((X, np.ones(200), True), {}, "one class"),
+        ((np.ones((10_001, 1)), np.arange(10_001), True), {}, "10,001 classes; the limit is 10,000"),
+        ((sparse.eye(10**4, 10**6), np.ones(10**4), False), {}, "10,000 rows of 1,000,000 inputs once dense"),
+        ((X, Y, False), {"sample_weight": np.zeros(200)}, "zero in every row"),
+        ((X, Y, False), {"validation": (X[:, :1], Y)}, "in validation, X has shape"),
+        ((X, Y, False), {"categorical": [0]}, "data frame"),
+    ],
+)
+def test_bad_data_is_refused_before_any_work(arguments, options, message):
+    with pytest.raises(ValueError, match=message):
+        prepare(*arguments, **options)

@@ -1,0 +1,128 @@
+"""What the cells of a column hold: gaps, numbers however they are written, or text."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from agd.io.layout import GAP_WORDS, NUMBER
+
+# A column's kind is judged from this many of its cells, evenly spaced.
+SAMPLE_CELLS = 1000
+
+_CURRENCY = "[$€£¥₹]"
+_QUANTITY = re.compile(rf"[-+−(]?{_CURRENCY}?\s?[-+−]?[.,]?\d[\d\s.,'’]*({_CURRENCY}|%)?\)?")
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([ ,'’])\d{3}(\1\d{3})*(\.\d*)?")
+_THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_TRUTHS = {"false": 0.0, "true": 1.0}
+_SWAP_MARKS = str.maketrans(",.", ".,")
+
+
+class CellError(ValueError):
+    """A fault in one cell. Whoever knows the file can give its line in place of `row`."""
+
+    def __init__(self, row: int, column: str, problem: str) -> None:
+        super().__init__(row, column, problem)
+        self.row, self.column, self.problem = row, column, problem
+
+    def __str__(self) -> str:
+        return f"row {self.row}, column {self.column!r}: {self.problem}"
+
+
+class StrayCell(CellError):
+    """A word among numbers or dates."""
+
+
+def tidy(cell: object) -> str:
+    return unicodedata.normalize("NFC", str(cell).strip())
+
+
+def shown(cell: object) -> str:
+    text = tidy(cell)
+    return repr(text if len(text) <= 40 else text[:40] + "…")
+
+
+def is_gap(cell: str, gaps: Collection[str] = GAP_WORDS) -> bool:
+    return not cell or cell.casefold() in gaps
+
+
+def sample(column: pd.Series, gaps: Collection[str] = GAP_WORDS) -> list[str]:
+    """Return some of the cells that hold something."""
+    column = column.dropna()
+    cells = map(tidy, column.iloc[:: len(column) // SAMPLE_CELLS + 1].tolist())
+    return [cell for cell in cells if not is_gap(cell, gaps)]
+
+
+def mostly_numbers(cells: list[str]) -> bool:
+    """One stray word must not turn a column of numbers into categories."""
+    flags = bool(cells) and all(cell.casefold() in _TRUTHS for cell in cells)
+    return flags or 2 * sum(map(_is_quantity, cells)) > len(cells)
+
+
+def numbers(
+    column: pd.Series, name: str, decimal: str = ".", gaps: Collection[str] = GAP_WORDS
+) -> NDArray[np.float64]:
+    """Return finite numbers, and NaN for gaps. Any other cell is an error."""
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    else:
+        codes, distinct = pd.factorize(column)
+        values = np.append(_parsed(distinct.tolist(), decimal, gaps), np.nan)[codes]
+    if (faulty := np.isinf(values)).any():
+        row = int(faulty.argmax())
+        raise StrayCell(row, name, _why_no_number(tidy(column.iloc[row]), decimal))
+    return values
+
+
+def _is_quantity(cell: str) -> bool:
+    if NUMBER.fullmatch(cell):
+        return True
+    # 31.12.2024, addresses such as 10.0.0.1 and telephone numbers have the same characters.
+    return bool(_QUANTITY.fullmatch(cell)) and any(
+        _PLAIN.fullmatch(bare) or _GROUPED.fullmatch(bare) for bare in (_bare(cell, "."), _bare(cell, ","))
+    )
+
+
+def _bare(cell: str, decimal: str) -> str:
+    """Return the cell with a decimal point, and without signs of currency or per cent."""
+    cell = re.sub(rf"\s?{_CURRENCY}\s?|\s?%$", "", unicodedata.normalize("NFKC", cell).replace("−", "-"))
+    # Accountants put a negative number in brackets.
+    cell = f"-{cell[1:-1]}" if cell.startswith("(") and cell.endswith(")") else cell
+    return cell.translate(_SWAP_MARKS) if decimal == "," else cell
+
+
+def _parsed(cells: list[Any], decimal: str, gaps: Collection[str]) -> NDArray[np.float64]:
+    """A cell that is no number becomes infinite."""
+    values = np.full(len(cells), np.inf)
+    grouped: dict[int, str] = {}
+    for position, cell in enumerate(cells):
+        if isinstance(cell, int | float | np.bool_):
+            values[position] = cell
+        elif is_gap(text := tidy(cell), gaps):
+            values[position] = np.nan
+        elif _PLAIN.fullmatch(bare := text.translate(_SWAP_MARKS) if decimal == "," else text):
+            values[position] = float(bare)
+        elif text.casefold() in _TRUTHS:
+            values[position] = _TRUTHS[text.casefold()]
+        elif _PLAIN.fullmatch(bare := _bare(text, decimal)):
+            values[position] = float(bare) / (100 if text.endswith("%") else 1)
+        elif _GROUPED.fullmatch(bare):
+            grouped[position] = bare
+    # 1,234 alone could have a decimal comma. A neighbour such as 1,234.5 or 1,234,567 settles it.
+    if not all(map(_THOUSANDS_OR_DECIMAL.fullmatch, grouped.values())):
+        for position, bare in grouped.items():
+            percent = tidy(cells[position]).endswith("%")
+            values[position] = float(re.sub("[ ,'’]", "", bare)) / (100 if percent else 1)
+    return values
+
+
+def _why_no_number(cell: str, decimal: str) -> str:
+    if _QUANTITY.fullmatch(cell):
+        mark = "comma" if decimal == "," else "point"
+        return f"expected a number with a decimal {mark} and no thousands marks, got {shown(cell)}"
+    return f"expected a finite number, got {shown(cell)}"
