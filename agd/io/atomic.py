@@ -4,8 +4,9 @@ import errno
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 FilePath = str | os.PathLike[str]
@@ -32,6 +33,19 @@ def check_writable(path: FilePath) -> None:
             pass
 
 
+def remove_drafts(path: FilePath) -> None:
+    """Remove what processes that were killed while writing this file left beside it."""
+    target = Path(os.path.realpath(path))
+    for draft in target.parent.glob(f"{_draft_prefix(target)}*.tmp"):
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _draft_prefix(target: Path) -> str:
+    # The name itself may already be as long as a name can be.
+    return f".agd-{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
 def _is_stream(path: FilePath) -> bool:
     """Pipes and devices such as /dev/stdout are written to, never replaced."""
     return Path(path).is_fifo() or Path(path).is_char_device()
@@ -42,7 +56,7 @@ def _draft_of(path: FilePath) -> Iterator[tuple[Path, Path]]:
     """Yield a new empty file and the file that it is to replace. Errors name `path`."""
     # A link keeps pointing at the new content.
     target = Path(os.path.realpath(path))
-    draft = target.parent / f".agd-{secrets.token_hex(8)}.tmp"
+    draft = target.parent / f"{_draft_prefix(target)}{secrets.token_hex(8)}.tmp"
     try:
         if target.is_dir() or os.fspath(path).endswith(os.sep):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))

@@ -110,8 +110,12 @@ def least_squares(
 
 def solve(objective: Any, x0: Array, options: Options, watcher: Watcher | None = None) -> Result:
     """Minimise a network objective, showing each accepted point to `watcher`."""
+    return prepared(objective, x0, options, watcher).finish()
+
+
+def prepared(objective: Any, x0: Array, options: Options, watcher: Watcher | None) -> Run:
     space, budget = Space(checked_start(x0)), Budget(options.max_evals, options.max_time)
-    return _run(ModelObjective(objective, space, budget, options.bounds), options, watcher).finish()
+    return _run(ModelObjective(objective, space, budget, options.bounds), options, watcher)
 
 
 def _run(objective: Objective, options: Options, watcher: Watcher | None) -> Run:

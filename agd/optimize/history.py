@@ -30,26 +30,35 @@ class History:
         self.watcher = watcher
         self.progress = Progress(method, options.max_iter) if options.progress else None
         self.records: list[Record] = []
+        self.called_off = False
+        # For a resumed run: the time that earlier ones took, and the records that their callback saw.
+        self.earlier_seconds, self.seen = 0.0, 0
 
     def add(self, point: Point, grad_norm: float, step: float) -> None:
         watcher, budget = self.watcher, self.budget
         held_out = None if watcher is None else watcher.validation_loss(point.x)
-        record = Record(
-            len(self.records), point.value, grad_norm, step, budget.nfev, budget.elapsed(), held_out
-        )
+        seconds = self.earlier_seconds + budget.elapsed()
+        record = Record(len(self.records), point.value, grad_norm, step, budget.nfev, seconds, held_out)
         self.records.append(record)
         if self.progress is not None:
             self.progress.update(record)
         if self.callback is not None and self._asks_to_stop(self.callback, record, point):
+            self.called_off = True
             raise Stop(Status.CALLBACK, "the callback stopped the run")
         if watcher is not None and (reason := watcher.stop_reason()):
             raise Stop(Status.CALLBACK, reason)
+
+    def resume(self, records: list[Record], seen: int) -> None:
+        self.records, self.seen = records, seen
+        self.earlier_seconds = records[-1].time if records else 0.0
 
     def close(self) -> None:
         if self.progress is not None:
             self.progress.close(self.records[-1] if self.records else None)
 
     def _asks_to_stop(self, callback: Callable[[Record], Any], record: Record, point: Point) -> bool:
+        if record.iteration < self.seen:
+            return False
         try:
             answer = callback(replace(record, x=self.space.shaped(point.x)))
         except StopIteration:

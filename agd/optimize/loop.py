@@ -1,11 +1,13 @@
 """The one loop: propose a direction, search along it, record the step, and judge the point."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from agd.arrays import Array
 from agd.optimize import probes
 from agd.optimize.directions.base import Method, Proposal
 from agd.optimize.history import History, Watcher
@@ -22,6 +24,9 @@ CREEP_ITERATIONS = 100
 
 
 class Run:
+    # What a resumed run does not take over from the one that was saved.
+    transient = ("history", "max_iter")
+
     def __init__(
         self, objective: Objective, method: Method, options: Options, watcher: Watcher | None
     ) -> None:
@@ -44,12 +49,16 @@ class Run:
         # Within this range, products of up to three gradients neither overflow nor vanish.
         self.norm_limit = self.space.largest**0.25
 
-    def finish(self) -> Result:
+    def finish(self, pause: Callable[[], None] | None = None) -> Result:
+        """`pause` is called between iterations, when the attributes alone decide all that follows."""
         try:
             # Trials overflow and leave f's domain as a matter of course; the searches reject them.
             with np.errstate(all="ignore"):
-                self._begin()
+                if not self.history.records:
+                    self._begin()
                 while True:
+                    if pause is not None:
+                        pause()
                     self._iterate()
         except Stop as stop:
             return self._result(stop.status, stop.message)
@@ -57,6 +66,19 @@ class Run:
             raise Interrupted(self._result(Status.CALLBACK, "interrupted")) from None
         finally:
             self.history.close()
+
+    def allocate(self) -> None:
+        """Make the parts that a run under way has, with no evaluation, for a saved state to fill."""
+        self._restart(Point(self.point.x, 1.0, self.space.full(self.space.n, 1.0)))
+        self.judge = Judge(self.objective, self.tol, 1.0)
+
+    @property
+    def iterate(self) -> Array:
+        return self.point.x
+
+    @property
+    def whole_records(self) -> int:
+        return len(self.history.records)
 
     def _begin(self) -> None:
         point = self.point = self.objective.evaluate(self.point.x, likely=True)

@@ -1,7 +1,8 @@
 """A run of Adam: passes over the rows, each made of stretches of batches that are undone if they diverge."""
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain, count, islice
 from statistics import fmean
@@ -18,6 +19,7 @@ from agd.optimize.result import Stop
 from agd.optimize.space import Space
 from agd.training.adam import Adam, State
 from agd.training.batches import Batch, Stepper, batch_count, shuffled
+from agd.training.kept_trials import KeptTrials
 from agd.training.rate import TRIAL_STEPS, find_rate
 from agd.training.selection import Plateau, Selection
 
@@ -43,6 +45,9 @@ def patience_in_passes(adam: Adam, rows: int) -> int:
 class Passes:
     """`state` is replaced and never changed, so Ctrl-C always finds it whole."""
 
+    # What a resumed run does not take over from the one that was saved.
+    transient = ("history", "space", "pause")
+
     def __init__(
         self,
         objective: NetworkObjective,
@@ -61,13 +66,20 @@ class Passes:
         self.batch_size, self.rate = adam.batch_size or objective.rows, adam.rate or 0.0
         # Streams apart from those of the starting weights and the held-out rows.
         _, self.trial_random, self.random = np.random.default_rng(seed).spawn(3)
+        self.shuffle_from = self.random.bit_generator.state
+        # The losses of the trials of rates so far, and whether a search is due.
+        self.trials, self.seeks_rate = list[list[float]](), adam.rate is None
+        self.rate_was_given = adam.rate is not None
         self.plateau = Plateau(patience_in_passes(adam, objective.rows))
         self.point = Point(theta, math.nan)
         # The pass under way: the number that its record will have, and the losses of its batches so far.
-        self.number, self.losses = 0, list[float]()
+        self.number, self.losses, self.cut_short = 1, list[float](), False
         self.seconds_to_score = self.seconds_per_batch = math.inf
+        self.pause: Callable[[], None] | None = None
 
-    def finish(self) -> Result:
+    def finish(self, pause: Callable[[], None] | None = None) -> Result:
+        """`pause` is called between stretches, when the attributes alone decide all that follows."""
+        self.pause = pause
         try:
             # A diverging stretch overflows, and is undone.
             with np.errstate(all="ignore"):
@@ -78,10 +90,23 @@ class Passes:
         finally:
             self.history.close()
 
+    def allocate(self) -> None:
+        """Make the parts that a run under way has, with no evaluation, for a saved state to fill."""
+        self.state = self.fallback = State(self.space, self.space.full(self.space.n, 1.0))
+
+    @property
+    def iterate(self) -> Array:
+        return self.state.average
+
+    @property
+    def whole_records(self) -> int:
+        return len(self.history.records) - self.cut_short
+
     def _run(self) -> Stop:
         try:
-            self._begin()
-            for _ in range(self.options.iteration_limit):
+            if not self.history.records:
+                self._begin()
+            while self.number <= self.options.iteration_limit:
                 self._pass()
         except Stop as stop:
             self._end_pass_early(hurried=stop.status is Status.MAX_TIME)
@@ -89,8 +114,7 @@ class Passes:
         return Stop(Status.MAX_ITER, f"reached max_iter = {self.options.iteration_limit} passes")
 
     def _begin(self) -> None:
-        passes = (shuffled(self.objective, self.batch_size, self.trial_random) for _ in count())
-        first, *trial_batches = islice(chain.from_iterable(passes), 1 + TRIAL_STEPS)
+        first, *trial_batches = self._first_batches()
         loss, gradient = self.stepper.evaluate(first, self.point.x)
         self.state = self.fallback = State(self.space, gradient)
         self.usual_loss = float(loss)
@@ -99,19 +123,38 @@ class Passes:
                 self._record(self.usual_loss)
             raise Stop(Status.NON_FINITE, "f or its gradient is not finite at the start")
         self._record(self.usual_loss)
-        if not self.rate and self.options.iteration_limit:
-            self.rate = find_rate(self.stepper, self.state, trial_batches)
+        if self.seeks_rate and self.options.iteration_limit:
+            self._find_rate(trial_batches)
+
+    def _first_batches(self) -> list[Batch]:
+        random = copy.deepcopy(self.trial_random)
+        passes = (shuffled(self.objective, self.batch_size, random) for _ in count())
+        return list(islice(chain.from_iterable(passes), 1 + TRIAL_STEPS))
+
+    def _find_rate(self, batches: Sequence[Batch]) -> None:
+        stepper = self.stepper if self.pause is None else KeptTrials(self.stepper, self.trials, self._pause)
+        self.rate = min(self.rate or math.inf, find_rate(stepper, self.state, batches))
+        self.seeks_rate, self.rate_was_given = False, False
+
+    def _pause(self) -> None:
+        # Once time is up, the clock may have cut a stretch short.
+        if self.pause is not None and self.budget.elapsed() < self.budget.max_time:
+            self.pause()
 
     def _pass(self) -> None:
-        self.number, self.losses = self.number + 1, []
+        self.random.bit_generator.state = self.shuffle_from
         batches = shuffled(self.objective, self.batch_size, self.random)
         while (done := len(self.losses)) < len(batches):
+            if self.seeks_rate:
+                self._find_rate(self._first_batches()[1:])
+            self._pause()
             if stop := self.stepper.spent():
                 raise stop
             left = len(batches) - done
             self._stretch(batches[done : done + math.ceil(left / math.ceil(left / STRETCH))])
         self._record(fmean(self.losses))
         self._adapt_rate()
+        self.number, self.losses, self.shuffle_from = self.number + 1, [], self.random.bit_generator.state
 
     def _stretch(self, batches: Sequence[Batch]) -> None:
         state, began = self.state.copy(), self.budget.elapsed()
@@ -142,6 +185,8 @@ class Passes:
         state.forget_momentum()
         self.state = self.fallback = state
         self.rate *= CUT_AFTER_DIVERGENCE
+        # Cuts alone would stop at the largest rate that does not diverge, which kills rectifiers unseen.
+        self.seeks_rate = self.rate_was_given and state.steps == 0
         if self.rate < self.space.eps**2:
             raise Stop(Status.NON_FINITE, "f or its gradient is not finite on some rows, at any rate")
 
@@ -154,7 +199,8 @@ class Passes:
 
     def _record(self, loss: float) -> None:
         self.point = Point(self.state.average, loss)
-        began, records = self.budget.elapsed(), self.history.records
+        records = self.history.records
+        began = self.history.earlier_seconds + self.budget.elapsed()
         self.history.add(self.point, self.state.gradient_norm(), self.rate if records else 0.0)
         self.seconds_to_score = records[-1].time - began
         self.plateau.add(loss if records[-1].validation_loss is None else records[-1].validation_loss)
@@ -163,6 +209,7 @@ class Passes:
         """What was learnt in a part of a pass makes a record too."""
         if not self.losses or self.number < len(self.history.records):
             return
+        self.cut_short = True
         if hurried and self.selection is not None and self.seconds_to_score > GRACE:
             self.selection.stop_scoring()
         with suppress(Stop):
@@ -171,6 +218,9 @@ class Passes:
     def _result(self, stop: Stop, hurried: bool = False) -> Result:
         budget, point, message = self.budget, self.point, stop.message
         time_left = 0 if hurried else max(0, budget.max_time - budget.elapsed())
+        if self.pause is not None and not hurried and stop.status is not Status.MAX_TIME:
+            # A checkpoint keeps this result, so the clock must have no say in it.
+            time_left = math.inf
         seconds = self.seconds_per_batch * batch_count(self.objective.rows, self.batch_size)
         if budget.nfev < budget.max_evals and seconds <= time_left + GRACE:
             fun, jac = self.stepper.evaluate(self.objective.value_and_grad, point.x)

@@ -1,29 +1,23 @@
 """One solve after another: all the work of a fit passes through here."""
 
-from dataclasses import dataclass
-
 from agd.arrays import Array
 from agd.io.atomic import FilePath
 from agd.nn.objective import NetworkObjective
-from agd.optimize import Options, Result, solve
+from agd.optimize import Options
+from agd.optimize.api import prepared
+from agd.optimize.loop import Run
 from agd.training.adam import Adam
+from agd.training.checkpoint import identity
+from agd.training.checkpoint.entries import Outcome
+from agd.training.checkpoint.journal import Journal
+from agd.training.checkpoint.keeper import Keeper
 from agd.training.passes import Passes
 from agd.training.selection import Selection
 
+__all__ = ["Outcome", "Solver"]
 
-@dataclass(frozen=True)
-class Outcome:
-    """The weights to keep, their held-out loss if rows were held out, and the iteration that gave them."""
-
-    theta: Array
-    loss: float | None
-    iteration: int
-    result: Result
-
-    @classmethod
-    def of(cls, result: Result, selection: Selection | None) -> "Outcome":
-        loss, iteration, theta = (selection and selection.best) or (None, result.nit, result.x)
-        return cls(theta, loss, iteration, result)
+# The options that decide a solve. The others may differ between the runs of one fit.
+DECIDING = ("method", "line_search", "bounds", "tol", "max_iter", "max_evals")
 
 
 class Solver:
@@ -32,7 +26,7 @@ class Solver:
     def __init__(
         self, checkpoint: FilePath | None, data: dict[str, Array], settings: dict[str, object]
     ) -> None:
-        self.checkpoint = checkpoint
+        self.keeper = None if checkpoint is None else Keeper(Journal(checkpoint, data, settings))
 
     def solve(
         self,
@@ -42,12 +36,24 @@ class Solver:
         selection: Selection | None,
         seed: int | None,
     ) -> Outcome:
-        """On Ctrl-C this raises `Interrupted`, and `selection` has the best weights so far."""
-        if isinstance(options.method, Adam):
-            result = Passes(objective, theta, options.method, options, selection, seed).finish()
-        else:
-            result = solve(objective, theta, options, selection)
-        return Outcome.of(result, selection)
+        """On Ctrl-C this raises `Interrupted`, and `selection` has the best weights so far.
+
+        A solve that is replayed from the checkpoint calls no callback and leaves `selection` as it is.
+        """
+
+        def start(theta: Array) -> Run | Passes:
+            if isinstance(options.method, Adam):
+                return Passes(objective, theta, options.method, options, selection, seed)
+            return prepared(objective, theta, options, selection)
+
+        if self.keeper is None:
+            return Outcome.of(start(theta).finish(), selection)
+        task = {name: getattr(options, name) for name in DECIDING}
+        task |= {"seed": seed, "weights": objective.size, "training rows": objective.rows}
+        task["held-out rows"] = 0 if selection is None else selection.held_out.rows
+        return self.keeper.solve(identity.of_settings(task), start, theta, selection)
 
     def close(self) -> None:
         """Called once as the fit ends, in whatever way."""
+        if self.keeper is not None:
+            self.keeper.close()

@@ -134,10 +134,12 @@ def test_the_scale_of_f_changes_nothing(on_batch, factor):
     np.testing.assert_allclose(agd.train(NET, X, Y, method="adam", max_iter=5).theta, expected, rtol=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("rate", [10.0, 1e30])
-def test_a_rate_that_diverges_is_cut(rate):
-    model = agd.train(agd.mlp([3, 16, 1], "relu"), X.astype(np.float32), Y, method=agd.Adam(rate=rate))
-    assert rates(model)[0] <= min(rate / 4, 10)
+def test_a_rate_that_diverges_is_cut(rate, seed):
+    net, inputs = agd.mlp([3, 16, 1], "relu"), X.astype(np.float32)
+    model = agd.train(net, inputs, Y, method=agd.Adam(rate=rate), seed=seed)
+    assert rates(model)[0] == rates(agd.train(net, inputs, Y, method="adam", seed=seed, max_iter=1))[0]
     assert error(model) < 0.05
 
 

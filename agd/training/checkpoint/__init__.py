@@ -1,0 +1,1 @@
+"""Saving a fit as it goes, and resuming it. docs/checkpoints.md has the format."""

@@ -1,0 +1,84 @@
+"""What tells one fit from another: a short text for each setting, and a digest for each array."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+from numpy.typing import NDArray
+
+from agd.arrays import Array, to_host
+from agd.optimize.checks import detached
+
+# Data is read this many entries at a time, so that a file on disk or a GPU's array is never copied whole.
+CHUNK = 2**21
+LONGEST_TEXT = 400
+
+
+def of_data(data: Mapping[str, Array]) -> dict[str, str]:
+    return {name: "None" if array is None else _of_array(array) for name, array in data.items()}
+
+
+def of_settings(settings: Mapping[str, object]) -> dict[str, str]:
+    return {name: _shortened(_text(value)) for name, value in settings.items()}
+
+
+def differences(saved: Mapping[str, str], given: Mapping[str, str], same_release: bool) -> list[str]:
+    """Between releases, a name that only one side has is a setting that the other did not know."""
+    names = [name for name in {**given, **saved} if same_release or (name in given and name in saved)]
+    pairs = [(name, saved.get(name, "None"), given.get(name, "None")) for name in names]
+    return [f"{name} was {old} and is now {new}" for name, old, new in pairs if old != new]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(_text, value))})"
+    if isinstance(value, dict):
+        return _text([(name, value[name]) for name in sorted(value, key=str)])
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return f"{type(value).__name__}({', '.join(_chosen_fields(value))})"
+    # An array's own repr leaves out most of it.
+    return _of_array(value) if is_array_api_obj(value) else repr(value)
+
+
+def _chosen_fields(options: Any) -> Iterator[str]:
+    """Defaults are left out, so that a field which a later release adds changes nothing."""
+    for field in dataclasses.fields(options):
+        if field.repr and (text := _text(getattr(options, field.name))) != _text(field.default):
+            yield f"{field.name}={text}"
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= LONGEST_TEXT:
+        return text
+    return f"{text[: LONGEST_TEXT // 2]}... (digest {hashlib.sha256(text.encode()).hexdigest()[:16]})"
+
+
+def _of_array(array: Array) -> str:
+    if hasattr(array, "__dask_graph__"):
+        # Dask names an array by a hash of what it is computed from.
+        return f"the Dask array {array.name}"
+    array = detached(array) if is_array_api_obj(array) else np.asarray(array)
+    shape, digest = tuple(array.shape), hashlib.sha256()
+    step = max(1, CHUNK // max(1, math.prod(shape[1:])))
+    parts = (array[i : min(i + step, shape[0]), ...] for i in range(0, shape[0], step)) if shape else [array]
+    kind = "no"
+    for part in map(to_host, parts):
+        kind = _add(digest, part)
+    return f"{kind} values of shape {shape} (digest {digest.hexdigest()[:16]})"
+
+
+def _add(digest: Any, part: NDArray[Any]) -> str:
+    if part.dtype.kind in "biuf":
+        digest.update(np.ascontiguousarray(part, part.dtype.newbyteorder("<")).data)
+        return part.dtype.name
+    # The bytes of an array of objects are addresses.
+    digest.update(repr([_text(value) for value in part.ravel().tolist()]).encode())
+    return "text"

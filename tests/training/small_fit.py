@@ -1,0 +1,65 @@
+"""A fit of several solves, each from the weights of the one before. Run as a module, it can be killed."""
+
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+
+import agd
+from agd.arrays import to_host
+from agd.optimize import Options
+from agd.training.selection import Selection
+from agd.training.solving import Solver
+
+# Whole numbers over a power of two, so that the data's digest is the same on every machine.
+X = (np.arange(360).reshape(120, 3) ** 2 * 37 % 101 - 50) / 32
+Y = X[:, 0] * X[:, 1] / 2 + abs(X[:, 2])
+NET = agd.mlp([3, 6, 1], "tanh")
+ADAM = agd.Adam(batch_size=2)
+
+
+def fit(path, method="lbfgs", *, backend=None, dtype=np.float64, patience=50, max_iter=25, **options):
+    """The outcomes, up to the first solve that is stopped. The last solve holds no rows out."""
+    inputs = X.astype(dtype) if backend is None else backend.asarray(X.astype(dtype))
+    kernels = "array" if backend is None else backend.kernels
+    held_out = agd.objective(NET, inputs[90:, :], Y[90:], backend=kernels)
+    solver, outcomes = Solver(path, {"X": inputs, "y": Y}, {"net": NET, "method": method}), []
+    theta = NET.init(0, like=inputs)
+    try:
+        for C, selection in ((10.0, Selection(held_out, patience)), (1000.0, None)):
+            objective = agd.objective(NET, inputs[:90, :], Y[:90], C=C, backend=kernels)
+            solve = Options(method, max_iter=max_iter, **options)
+            outcomes.append(solver.solve(objective, theta, solve, selection, 0))
+            theta, result = outcomes[-1].theta, outcomes[-1].result
+            if result.status is agd.Status.MAX_TIME or result.message.startswith("the callback"):
+                break
+    finally:
+        solver.close()
+    return outcomes
+
+
+def bits(outcomes):
+    """All but the times."""
+    return [
+        [to_host(vector).tobytes() for vector in (outcome.theta, result.x, result.jac)]
+        + [outcome.loss, outcome.iteration, repr(replace(result, x=None))]
+        + [repr(replace(record, time=0)) for record in result.history]
+        for outcome in outcomes
+        for result in [outcome.result]
+    ]
+
+
+def announce(record):
+    print(flush=True)
+    time.sleep(0.002)
+
+
+if __name__ == "__main__":
+    from agd.training.checkpoint import pace
+
+    path, method, eager = sys.argv[1:]
+    if eager == "eager":
+        # Most of the time then goes into writing, which is where a kill can do harm.
+        pace.Pace.copy_is_due = pace.Pace.write_is_due = lambda *_: True
+    fit(path, ADAM if method == "adam" else method, callback=announce)
