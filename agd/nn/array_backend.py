@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from agd.arrays import Array, on_device_of, widest_float
+from agd.arrays import Array, Namespace, on_device_of, widest_float
 from agd.nn import losses, steps
 from agd_kernels.interface import Problem
 from agd_kernels.layers import ConvLayer, DenseLayer, Layers, WindowLayer
@@ -54,15 +54,21 @@ def chunks(layers: Layers, rows: int, extra_per_row: int = 0) -> Iterator[slice]
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
+def take_steps(xp: Namespace, layers: Layers, theta: Array, X: Array) -> list[Any]:
+    z, taken = xp.astype(X, theta.dtype, copy=False), []
+    for layer, weights in zip(layers, split(layers, theta), strict=True):
+        taken.append(steps.step(xp, layer, weights, z))
+        z = taken[-1].z
+    return taken
+
+
 class Pass:
     """The forward pass over a chunk of rows, and the derivatives that follow from it."""
 
     def __init__(self, layers: Layers, theta: Array, X: Array) -> None:
-        self.xp = xp = array_namespace(theta)
-        self.z, taken = xp.astype(X, theta.dtype, copy=False), []
-        for layer, weights in zip(layers, split(layers, theta), strict=True):
-            taken.append(steps.step(xp, layer, weights, self.z))
-            self.z = taken[-1].z
+        self.xp = array_namespace(theta)
+        taken = take_steps(self.xp, layers, theta, X)
+        self.z = taken[-1].z
         first_with_weights = next(number for number, layer in enumerate(layers) if layer.size)
         self.layers, self.steps = layers[first_with_weights:], taken[first_with_weights:]
 
@@ -161,7 +167,7 @@ class ArrayEvaluator:
             if problem.has_labels:
                 y = xp.astype(y[:, None] == self.classes, theta.dtype)
             w = xp.ones_like(y[:, 0]) if problem.weights is None else self._pick(problem.weights, rows)
-            yield forward, losses.BY_NAME[problem.loss](xp, forward.z, y), w[:, None]
+            yield forward, losses.of(problem, xp, forward.z, y), w[:, None]
 
     def _pick(self, array: Array, rows: slice) -> Array:
         index = self.problem.index

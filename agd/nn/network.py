@@ -88,7 +88,7 @@ class Network:
         theta = np.concatenate(parts)
         if like is None:
             return theta
-        like = data.as_array("like", like)
+        like = data.as_array("like", backends.beside_theta(like))
         return array_namespace(like).asarray(theta, dtype=data.compute_dtype(like), device=device(like))
 
     def unpack(self, theta: Array) -> list[tuple[Array, Array]]:
@@ -105,6 +105,8 @@ class Network:
     @on_device_of("X")
     def forward(self, theta: Array, X: Array, *, backend: str = "auto") -> Array:
         """Return the outputs z, of shape (rows, outputs)."""
+        if backends.is_chunked(X):
+            return backends.distributed().forward(self, theta, X, backend)
         kernels, X = backends.choose(backend, data.as_inputs(X, self.input_shape))
         data.VectorCheck(X, self.size)("theta", theta)
         return kernels.forward(self._shapes, theta, X)
@@ -112,6 +114,8 @@ class Network:
     @on_device_of("X")
     def vjp(self, theta: Array, X: Array, dZ: Array, *, backend: str = "auto") -> Array:
         """Return dZᵀ·∂z/∂θ: the gradient in θ of a loss whose gradient in z is `dZ`."""
+        if backends.is_chunked(X):
+            return backends.distributed().vjp(self, theta, X, dZ, backend)
         kernels, X = backends.choose(backend, data.as_inputs(X, self.input_shape))
         data.VectorCheck(X, self.size)("theta", theta)
         dZ = data.as_outputs("dZ", dZ, X, self.outputs)

@@ -13,10 +13,9 @@ from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
 from agd.arrays import Array, on_device_of, widest_float
-from agd.nn import backends, data
-from agd.nn.arguments import one_of
+from agd.nn import backends, data, losses
 from agd.nn.network import Network
-from agd_kernels.interface import LOSSES, Backend, Problem
+from agd_kernels.interface import Backend, Problem
 from agd_kernels.layers import WindowLayer
 
 
@@ -94,32 +93,34 @@ def objective(
     X: Array,
     y: Array,
     *,
-    loss: str = "squared",
+    loss: str | losses.Huber = "squared",
     C: float = math.inf,
     sample_weight: Array = None,
     backend: str = "auto",
 ) -> NetworkObjective:
     """Return f(θ) = θᵀθ / (2C) + Σ wᵢ ξ(z(θ; xᵢ), yᵢ) / Σ wᵢ, which `agd.minimize` accepts as `fun`.
 
-    `loss` is "squared", ξ = ‖z − y‖², or "cross_entropy", ξ = −log softmax(z)[y]. For a network of
-    several outputs, a `y` of one value a row holds class labels, counted from 0. A larger `C` is a
-    weaker penalty. `backend` is "cpu", "cuda", "array" or "auto", which follows X's library.
+    `loss` is "squared", ξ = ‖z − y‖², "cross_entropy", ξ = −log softmax(z)[y], or `agd.Huber(delta)`;
+    "huber" is short for `agd.Huber(1.0)`. For a network of several outputs, a `y` of one value a row
+    holds class labels, counted from 0. A larger `C` is a weaker penalty. `backend` is "cpu", "cuda",
+    "array" or "auto", which follows X's library.
     X and y are used in place where they can be, so do not change them afterwards.
     """
     if not isinstance(net, Network):
         raise TypeError(f"net must be an agd.Network, such as agd.mlp returns, not {type(net).__name__}")
-    one_of("loss", loss, LOSSES)
-    penalty = _penalty(C)
+    if backends.is_chunked(X):
+        return backends.distributed().objective(net, X, y, loss, C, sample_weight, backend)
+    loss, penalty = losses.checked(loss), _penalty(C)
     X = data.as_inputs(X, net.input_shape)
     if X.shape[0] == 0:
         raise ValueError(f"X has no rows: its shape is {tuple(X.shape)}")
     data.require_finite("X", X)
     kernels, X = backends.choose(backend, X)
-    y = _targets(data.as_array("y", y), X, net.outputs, loss)
+    name, delta = losses.name_of(loss), _delta(loss, X)
+    y = _targets(data.as_array("y", y), X, net.outputs, name)
     weights = None if sample_weight is None else data.as_weights(sample_weight, X)
-    problem = Problem(
-        net._shapes, data.compute_dtype(X), X, y, weights, loss, _scale(X.shape[0], weights), penalty
-    )
+    scale = _scale(X.shape[0], weights)
+    problem = Problem(net._shapes, data.compute_dtype(X), X, y, weights, name, scale, penalty, delta=delta)
     return NetworkObjective(kernels, problem)
 
 
@@ -129,6 +130,16 @@ def _penalty(C: float) -> float:
     if not C > 0:
         raise ValueError(f"C must be positive (math.inf for no penalty), not {C}")
     return 1 / float(C)
+
+
+def _delta(loss: str | losses.Huber, X: Array) -> float:
+    if not isinstance(loss, losses.Huber):
+        return math.inf
+    dtype = data.compute_dtype(X)
+    # Rounded to 0, it would make every θ a minimum.
+    if loss.delta < float(array_namespace(X).finfo(dtype).smallest_normal):
+        raise ValueError(f"delta is {loss.delta}, which is too small for {dtype}")
+    return loss.delta
 
 
 def _targets(y: Array, X: Array, outputs: int, loss: str) -> Array:

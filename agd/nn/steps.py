@@ -2,6 +2,7 @@
 
 `jvp` takes the change of the inputs (None for none) and of the weights, and gives that of the outputs.
 `vjp` takes the gradient in the outputs, and gives those in the weights and, if asked, in the inputs.
+`to_inputs` gives only the latter.
 """
 
 import math
@@ -87,6 +88,10 @@ class ConvStep:
         parts, dx = self.dense.vjp(self.xp.reshape(dz, (-1, self.layer.filters)), to_inputs)
         return parts, self.windows.add_up(self._by_image(dx)) if to_inputs else None
 
+    def to_inputs(self, dz: Array) -> Array:
+        deltas = self.xp.reshape(dz, (-1, self.layer.filters)) * self.dense.slope
+        return self.windows.add_up(self._by_image(deltas @ self.dense.W.T))
+
     def _cut(self, images: Array) -> Array:
         return self.xp.reshape(self.windows.cut(images), (-1, self.layer.terms))
 
@@ -106,18 +111,24 @@ class PoolStep:
         return self.xp.reshape(self.xp.sum(self._only_chosen(self.windows.cut(dx)), axis=2), self.z.shape)
 
     def vjp(self, dz: Array, to_inputs: bool) -> tuple[list[Array], Array]:
+        return [], self.to_inputs(dz)
+
+    def to_inputs(self, dz: Array) -> Array:
         spread = self.xp.reshape(dz, (dz.shape[0], -1, 1, self.windows.layer.channels))
-        return [], self.windows.add_up(self._only_chosen(spread))
+        return self.windows.add_up(self._only_chosen(spread))
 
     def _only_chosen(self, values: Array) -> Array:
         return self.xp.where(self.chosen, values, self.xp.zeros_like(values[:1, :1, :1, :1]))
 
 
 class RescaleStep:
-    """It comes before any weights, so no derivative passes through it."""
+    """It comes before any weights, so no derivative in θ passes through it."""
 
     def __init__(self, layer: RescaleLayer, x: Array) -> None:
-        self.z = x * layer.factor + layer.offset
+        self.factor, self.z = layer.factor, x * layer.factor + layer.offset
+
+    def to_inputs(self, dz: Array) -> Array:
+        return dz * self.factor
 
 
 def step(xp: Namespace, layer: Layer, weights: Weights, x: Array) -> Array:

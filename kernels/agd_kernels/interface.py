@@ -4,6 +4,7 @@ Callers have checked every shape, dtype and label, and θ, v, dZ and the arrays 
 one device. Any of them may be strided or read-only.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -12,7 +13,7 @@ from agd_kernels.layers import Layers
 Array = Any
 
 # Kernels know these by position.
-LOSSES = ("squared", "cross_entropy")
+LOSSES = ("squared", "cross_entropy", "huber")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Problem:
     scale: float
     penalty: float
     index: Array | None = None  # the int64 numbers of the rows that count, which are not copied; None is all
+    delta: float = math.inf  # where Huber's loss turns linear; infinite for every other loss
 
     @property
     def rows(self) -> int:

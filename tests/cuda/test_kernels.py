@@ -57,7 +57,7 @@ def test_more_rows_than_the_layered_grids_cover_at_once(backend, layered, monkey
     assert_every_task_is_right(backend, case(agd.mlp([3, 5, 2], "silu"), 203, loss="cross_entropy", C=2.0))
 
 
-@pytest.mark.parametrize("name", ["rescaled", "silu-cross-entropy", "relu-weighted"])
+@pytest.mark.parametrize("name", ["rescaled", "silu-cross-entropy", "relu-weighted", "huber"])
 def test_chosen_rows_over_several_tiles_and_chunks(backend, path, name):
     whole = SMALL[name]
     rows = np.random.default_rng(0).integers(len(whole.X), size=301)
@@ -79,7 +79,7 @@ def test_bytes_as_inputs(backend, path):
 
 @both_dtypes
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize("loss", ["squared", "cross_entropy"])
+@pytest.mark.parametrize("loss", ["squared", "cross_entropy", "huber"])
 @one_order
 def test_nan_comes_out(backend, path, activation, loss, dtype):
     problem = case(agd.mlp([2, 3, 2], activation), 5, loss=loss).astype(dtype)

@@ -19,7 +19,7 @@ class Case:
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None
-    loss: str
+    loss: str | agd.Huber
     C: float
 
     def astype(self, dtype):
@@ -63,12 +63,15 @@ SMALL = {
     "last-layer-activated": case(MIXED, 26, weighted=True, C=0.5),
     "rescaled": case(agd.Network(11, [Rescale(0.25, 0.5), *agd.mlp([11, 4, 2]).layers]), 31),
     "deep": case(agd.mlp([2, 3, 1, 4, 2, 5, 3, 2], "tanh"), 19),
+    "huber": case(MIXED, 59, loss="huber", weighted=True, C=4.0),
+    "huber-labels": case(agd.mlp([4, 6, 3], "tanh"), 23, loss=agd.Huber(0.3), labels=True),
 }
 LARGE = {
     "64-64": case(agd.mlp([8, 64, 64, 1], "tanh"), 211),
     "257": case(agd.mlp([33, 257, 10], "relu"), 101, loss="cross_entropy", C=100.0),
     "wide-relu": case(agd.mlp([203, 267, 70, 2], "relu"), 131),
     "many-inputs": case(agd.mlp([421, 131, 3], "silu"), 67, weighted=True),
+    "huber-wide": case(agd.mlp([150, 190, 37], "silu"), 75, loss=agd.Huber(1.7)),
     "many-rows": case(agd.mlp([3, 10, 2], "tanh"), 5003, weighted=True, C=10.0),
 }
 
@@ -103,6 +106,7 @@ SMALL_IMAGES = {
     ),
     "conv-last": images((3, 2, 1), [Rescale(0.5, -1.0), Conv(2, 5, activation="tanh", **SAME)], 3),
     "stride-past-window": images((8, 8, 1), [Conv(2, 2, stride=3), MaxPool(1, stride=2), Dense(2)], 2),
+    "huber-conv-last": images((4, 4, 1), [Conv(2, 2), MaxPool(2)], 33, loss=agd.Huber(0.2), seed=1),
     "pool-then-dense": images((4, 4, 3), [MaxPool(2), Dense(2)], 6),
 }
 LARGE_IMAGES = {

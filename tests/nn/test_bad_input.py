@@ -39,7 +39,7 @@ def with_value(array, row, value):
         ({"sample_weight": np.array([1, -1, 1, 1])}, "row 1 holds -1"),
         ({"sample_weight": np.array([1, 1, np.nan, 1])}, "row 2 holds nan"),
         ({"sample_weight": np.ones(3)}, "sample_weight has 3 rows but X has 4"),
-        ({"loss": "mse"}, "'squared', 'cross_entropy', not 'mse'"),
+        ({"loss": "mse"}, "'squared', 'cross_entropy', 'huber' or .*, not 'mse'"),
         ({"C": 0}, "C must be positive"),
         ({"C": np.nan}, "C must be positive"),
     ],

@@ -52,7 +52,7 @@ class _Jobs:
         sources = _source(problem.X), _source(problem.y), _source(problem.weights)
         images = image_worker(dtype).address if self.plan.stages else 0
         choices = images, mode, LOSSES.index(problem.loss), problem.has_labels, indexed
-        details = *sources, *choices, *self.plan.rescaling, problem.scale
+        details = *sources, *choices, *self.plan.rescaling, problem.delta, problem.scale
         splits, penalties = self.plan.splits(problem.rows, mode), chain([problem.penalty], repeat(0.0))
         self.records = np.array([(self.plan.layout, s, *details, next(penalties)) for s in splits], JOB)
         start = self.records.ctypes.data

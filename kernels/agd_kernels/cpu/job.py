@@ -74,7 +74,7 @@ JOB = np.dtype(
         ("split", integers(*Split._fields)),
         *((name, SOURCE) for name in ("X", "y", "weights")),
         *integers("image_worker", "mode", "loss", "has_labels", "indexed"),
-        *((name, np.float64) for name in ("factor", "offset", "scale", "penalty")),
+        *((name, np.float64) for name in ("factor", "offset", "delta", "scale", "penalty")),
     ]
 )
 

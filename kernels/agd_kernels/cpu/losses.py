@@ -1,8 +1,8 @@
 """The losses on one panel of `count` outputs.
 
 `evaluate` turns the outputs z and the targets into what the derivatives need: `targets` becomes
-∂ξ/∂z and, for cross-entropy, z becomes the probabilities p. `finish` then takes any derivative in
-z one step back, through the row's weight and the last activation.
+∂ξ/∂z, and z becomes p: cross-entropy's probabilities, or the diagonal of Huber's Hessian. `finish`
+then takes any derivative in z one step back, through the row's weight and the last activation.
 """
 
 import numpy as np
@@ -11,11 +11,13 @@ from agd_kernels.cpu.activations import exp_of_negative
 from agd_kernels.cpu.emit import Code, Index, Lanes, Units, Variable, emitted, where
 from agd_kernels.interface import LOSSES
 
-SQUARED, CROSS_ENTROPY = LOSSES.index("squared"), LOSSES.index("cross_entropy")
+SQUARED, CROSS_ENTROPY, HUBER = map(LOSSES.index, ("squared", "cross_entropy", "huber"))
 
 
 @emitted
-def evaluate(code: Code, loss: Index, z: Units, targets: Units, count: Index, parts: Units) -> None:
+def evaluate(
+    code: Code, loss: Index, delta: Lanes, z: Units, targets: Units, count: Index, parts: Units
+) -> None:
     """ξ is parts[0], plus log(parts[1]) for cross-entropy."""
     total = Variable(code.constant(0))
     with code.when(loss, SQUARED):
@@ -23,6 +25,13 @@ def evaluate(code: Code, loss: Index, z: Units, targets: Units, count: Index, pa
             residual = z[o] - targets[o]
             total.add_product(residual, residual)
             targets[o] = residual + residual
+    with code.when(loss, HUBER):
+        for o in code.loop(count):
+            residual = z[o] - targets[o]
+            clipped = where(residual > delta, delta, where(residual < -delta, -delta, residual))
+            total.add_product(clipped, residual + (residual - clipped))
+            targets[o] = clipped + clipped
+            z[o] = where(abs(residual) > delta, 0, 2)
     with code.when(loss, CROSS_ENTROPY):
         largest, powers = Variable(z[0]), Variable(code.constant(0))
         for o in code.loop(count):
@@ -57,6 +66,9 @@ def hessian_product(code: Code, loss: Index, out: Units, u: Units, p: Units, cou
     with code.when(loss, SQUARED):
         for o in code.loop(count):
             out[o] = u[o] * 2
+    with code.when(loss, HUBER):
+        for o in code.loop(count):
+            out[o] = p[o] * u[o]
     with code.when(loss, CROSS_ENTROPY):
         for o in code.loop(count):
             out[o] = p[o] * u[o]
@@ -70,6 +82,8 @@ def hessian_root(code: Code, loss: Index, out: Units, column: Index, p: Units, c
         out[o] = code.constant(0)
     with code.when(loss, SQUARED):
         out[column] = code.constant(2).sqrt()
+    with code.when(loss, HUBER):
+        out[column] = p[column].sqrt()
     with code.when(loss, CROSS_ENTROPY):
         out[column] = p[column].sqrt()
         _centre(code, out, p, count)

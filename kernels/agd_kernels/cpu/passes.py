@@ -78,7 +78,7 @@ def load_targets(panel: Any, job: Any, outputs: int, rows: int) -> None:
 def panel_loss(panel: Any, job: Any, last: Any, rows: int) -> float:
     """Return Σ wξ, in float64, and leave ∂ξ/∂z in place of the targets."""
     weights, parts = panel + job.layout.row_weights, panel + job.layout.loss_parts
-    losses.evaluate(job.loss, panel + last.z, panel + job.layout.targets, last.outputs, parts)
+    losses.evaluate(job.loss, job.delta, panel + last.z, panel + job.layout.targets, last.outputs, parts)
     total = 0.0
     for row in range(rows):
         loss = 0.0 + parts[row]

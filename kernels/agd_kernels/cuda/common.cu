@@ -14,7 +14,7 @@ constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
 // In the order of layers.py and interface.py.
 enum Activation { IDENTITY, RELU, TANH, LOGISTIC, SILU };
-enum Loss { SQUARED, CROSS_ENTROPY };
+enum Loss { SQUARED, CROSS_ENTROPY, HUBER };
 
 extern __shared__ __align__(16) unsigned char shared_memory[];
 
@@ -187,6 +187,7 @@ struct Targets {
   const int* labels;
   const real* weights;
   int loss;
+  double delta;  // infinite for the squared loss, which is then a case of Huber's
   double scale;
 
   DEVICE double weight(long long row) const { return weights ? scale * weights[row] : scale; }
@@ -225,41 +226,51 @@ struct RowLoss {
 
   DEVICE real probability(int j) const { return exp(z(j) - peak) / total; }
 
+  DEVICE real target(int j) const {
+    return targets.values ? targets.values[row * outputs + j] : real(j == targets.labels[row]);
+  }
+
+  // The second derivative of the squared or Huber loss in z(j).
+  DEVICE real curvature(int j) const {
+    return targets.loss == HUBER && fabs(z(j) - target(j)) > real(targets.delta) ? 0 : 2;
+  }
+
   // Emits the weighted loss's gradient in z, and returns this thread's share of its value.
   template <class Emit>
   DEVICE double gradient(Emit emit) const {
-    const int label = targets.labels ? targets.labels[row] : -1;
     double loss = 0;
     each([&](int j) {
-      const real target = targets.values ? targets.values[row * outputs + j] : real(j == label);
+      const real wanted = target(j);
       if (targets.loss == CROSS_ENTROPY) {
-        if (j == label) loss = ((double)peak - z(j)) + log(total);
-        emit(j, real(weight) * (probability(j) - target));
+        if (wanted == 1) loss = ((double)peak - z(j)) + log(total);
+        emit(j, real(weight) * (probability(j) - wanted));
       } else {
-        const real residual = z(j) - target;
-        loss += (double)residual * residual;
-        emit(j, real(2 * weight) * residual);
+        const real residual = z(j) - wanted, delta = targets.delta;
+        // Not fmin and fmax, which would hide a NaN.
+        const real clipped = residual > delta ? delta : residual < -delta ? -delta : residual;
+        loss += clipped * (clipped == residual ? (double)residual : 2.0 * residual - clipped);
+        emit(j, real(2 * weight) * clipped);
       }
     });
     return weight * loss;
   }
 
-  // Emits B t, where B is the weighted loss's Hessian in z: 2 I, or diag(p) - p p'.
+  // Emits B t, where B is the weighted loss's Hessian in z: diag(curvature), or diag(p) - p p'.
   template <class Tangent, class Emit>
   DEVICE void hessian_product(Tangent t, Emit emit) const {
-    if (targets.loss != CROSS_ENTROPY) return each([&](int j) { emit(j, real(2 * weight) * t(j)); });
+    if (targets.loss != CROSS_ENTROPY) return each([&](int j) { emit(j, real(weight) * curvature(j) * t(j)); });
     real mean = 0;
     each([&](int j) { mean += probability(j) * t(j); });
     mean = lane_sum<LANES>(mean);
     each([&](int j) { emit(j, real(weight) * probability(j) * (t(j) - mean)); });
   }
 
-  // Emits column c of a matrix L with L L' = B: sqrt(2) e_c, or sqrt(p_c) (e_c - p).
+  // Emits column c of a matrix L with L L' = B: sqrt(curvature) e_c, or sqrt(p_c) (e_c - p).
   // Every thread reads z(c), so here the results must not overwrite z.
   template <class Emit>
   DEVICE void hessian_root(int c, Emit emit) const {
     const bool softmax = targets.loss == CROSS_ENTROPY;
-    const real length = sqrt(weight * (softmax ? probability(c) : 2));
+    const real length = sqrt(weight * (softmax ? probability(c) : curvature(c)));
     each([&](int j) { emit(j, length * (real(j == c) - (softmax ? probability(j) : 0))); });
   }
 };

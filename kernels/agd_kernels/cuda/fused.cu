@@ -303,7 +303,7 @@ DEVICE double apply_loss(const Plan& plan, int task, Targets targets, const real
 KERNEL __launch_bounds__(THREADS, 2)
     fused(const Plan plan, int task, long long row_count, const real* x, const unsigned char* x_bytes,
           double factor, double offset, const long long* chosen, const real* y, const int* labels,
-          const real* weights, int loss, double scale, double penalty,
+          const real* weights, int loss, double delta, double scale, double penalty,
           const real* theta, const real* direction, const real* dz, real* z, real* partials, double* losses) {
   for (int index = 1; index <= plan.depth; index++) {
     const Dense dense(plan, index);
@@ -327,7 +327,7 @@ KERNEL __launch_bounds__(THREADS, 2)
     }
 
     if (task == FORWARD) store_outputs(plan, z, rows);
-    else value += apply_loss(plan, task, {chosen, y, labels, weights, loss, scale}, dz, rows);
+    else value += apply_loss(plan, task, {chosen, y, labels, weights, loss, delta, scale}, dz, rows);
 
     for (int index = plan.depth; partials && index >= 1; index--) {
       const Dense dense(plan, index);

@@ -93,25 +93,27 @@ DEVICE void for_each_row(Targets targets, int rows, int outputs, const real* z, 
 }
 
 KERNEL loss_gradient(const long long* chosen, const real* y, const int* labels, const real* weights, int loss,
-                     double scale, int rows, int outputs, const real* z, real* deltas, double* losses) {
+                     double delta, double scale, int rows, int outputs, const real* z, real* deltas,
+                     double* losses) {
   double sum = 0;
-  for_each_row({chosen, y, labels, weights, loss, scale}, rows, outputs, z,
+  for_each_row({chosen, y, labels, weights, loss, delta, scale}, rows, outputs, z,
                [&](const WarpLoss& row, long long offset) { sum += row.gradient(Writer{deltas + offset}); });
   sum = block_sum(sum);
   if (threadIdx.x == 0) losses[blockIdx.x] += sum;
 }
 
 KERNEL loss_hessian_product(const long long* chosen, const real* y, const int* labels, const real* weights,
-                            int loss, double scale, int rows, int outputs, const real* z, real* deltas,
-                            const real* tangents) {
-  for_each_row({chosen, y, labels, weights, loss, scale}, rows, outputs, z,
+                            int loss, double delta, double scale, int rows, int outputs, const real* z,
+                            real* deltas, const real* tangents) {
+  for_each_row({chosen, y, labels, weights, loss, delta, scale}, rows, outputs, z,
                [&](const WarpLoss& row, long long offset) {
                  row.hessian_product(Reader{tangents + offset}, Writer{deltas + offset});
                });
 }
 
 KERNEL loss_hessian_root(const long long* chosen, const real* y, const int* labels, const real* weights,
-                         int loss, double scale, int rows, int outputs, const real* z, real* deltas, int column) {
-  for_each_row({chosen, y, labels, weights, loss, scale}, rows, outputs, z,
+                         int loss, double delta, double scale, int rows, int outputs, const real* z,
+                         real* deltas, int column) {
+  for_each_row({chosen, y, labels, weights, loss, delta, scale}, rows, outputs, z,
                [&](const WarpLoss& row, long long offset) { row.hessian_root(column, Writer{deltas + offset}); });
 }

@@ -1,5 +1,6 @@
 """The rows that a call works on, as the kernels take them. Choosing rows copies no data."""
 
+import math
 from typing import NamedTuple
 
 import cupy
@@ -19,6 +20,7 @@ class Rows(NamedTuple):
     labels: Array | None = None
     weights: Array | None = None
     loss: int = 0
+    delta: float = math.inf
     scale: float = 0.0
 
     @classmethod
@@ -35,7 +37,8 @@ class Rows(NamedTuple):
             for array in (problem.index, y, labels, problem.weights)
         )
         X, rescaling, *_ = cls.of_inputs(problem.layers, problem.X)
-        return cls(X, rescaling, index, y, labels, weights, LOSSES.index(problem.loss), problem.scale)
+        loss = LOSSES.index(problem.loss)
+        return cls(X, rescaling, index, y, labels, weights, loss, problem.delta, problem.scale)
 
     @property
     def number(self) -> int:
@@ -54,7 +57,8 @@ class Rows(NamedTuple):
     @property
     def targets(self) -> tuple[object, ...]:
         """The fields of common.cu's Targets."""
-        return self.chosen, self.y, self.labels, self.weights, np.int32(self.loss), np.float64(self.scale)
+        arrays = self.chosen, self.y, self.labels, self.weights
+        return *arrays, np.int32(self.loss), np.float64(self.delta), np.float64(self.scale)
 
     def part(self, chunk: slice) -> "Rows":
         if self.chosen is not None:
