@@ -1,8 +1,13 @@
 import io
+import math
 import runpy
 import sys
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import rosen
 
@@ -62,3 +67,127 @@ def test_the_example_draws_its_picture(tmp_path, monkeypatch):
     drawn = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "convergence.py"))
     assert (tmp_path / "picture.png").stat().st_size > 10_000
     assert drawn["results"]["lm"].fun < drawn["results"]["gd"].fun
+
+
+def texts(artists):
+    return [artist.get_text() for artist in artists]
+
+
+def legend(ax):
+    """Drawing shows that no text was taken for a formula."""
+    ax.figure.draw_without_rendering()
+    return texts(ax.get_legend().get_texts())
+
+
+def tried(C, loss, **more):
+    return SimpleNamespace(C=C, validation_loss=loss, iteration=1, **more)
+
+
+def test_the_path_has_a_line_for_each_network_and_a_ring_on_the_least():
+    records = [
+        *(
+            tried(C, loss, network="_64 $tanh$")
+            for C, loss in [(100, 0.3), (1, 0.9), (10, 0.2), (1e3, math.nan)]
+        ),
+        tried(10, 0.5, network="linear"),
+    ]
+    ax = agd.plot.path(SimpleNamespace(path=tuple(records)))
+    drawn = [line.get_xydata().tolist() for line in ax.lines]
+    assert drawn == [[[1, 0.9], [10, 0.2], [100, 0.3]], [[10, 0.5]], [[10, 0.2]]]
+    assert ax.get_xscale() == "log"
+    assert legend(ax) == [r"_64 \$tanh\$", "linear", "least: 0.2 at C = 10"]
+
+
+@pytest.mark.parametrize("finite", [[], [50.0], [1e-6, 1e9]])
+def test_no_penalty_has_a_place_past_the_others(finite):
+    ax = agd.plot.path([*(tried(C, 2.0) for C in finite), tried(math.inf, 0.0)])
+    place = ax.lines[-1].get_xdata()[0]
+    assert legend(ax) == ["least: 0 at C = ∞"]
+    assert max(finite, default=0) < place < ax.get_xlim()[1]
+    assert dict(zip(ax.get_xticks(), texts(ax.get_xticklabels()), strict=True))[place] == "∞"
+
+
+@pytest.mark.parametrize("validation", [None, 0.25])
+def test_the_path_of_a_model_with_one_penalty(validation):
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    model, given = agd.train(agd.mlp([2, 1]), X, X[:, 0], C=5.0, validation=validation), pyplot.subplots()[1]
+    assert agd.plot.path(model, given) is given
+    given.figure.draw_without_rendering()
+    assert given.lines[-1].get_xdata()[0] == 5
+    assert texts(given.texts) == ([] if validation else ["no rows were held out"])
+
+
+def test_one_target_is_drawn_in_its_own_units(backend):
+    ax = agd.plot.predictions(pd.Series([1, 2, 30], name="$ paid $"), backend.asarray([[2.0], [1], [31]]))
+    assert ax.lines[0].get_xydata().tolist() == [[1, 2], [2, 1], [30, 31]]
+    assert (legend(ax), ax.get_xlabel()) == (["RMSE 1"], r"true \$ paid \$")
+    assert ax.get_xlim() == ax.get_ylim()
+
+
+def test_several_targets_share_the_axes_in_standard_deviations():
+    true = pd.DataFrame({"_a": [1e200, 3e200, math.nan], "b": [0.1, 0.1, 0.1]})
+    ax = agd.plot.predictions(true, [[2e200, 0.1], [4e200, 0.1], [0, 3.1]])
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[-1, 0], [1, 2]], atol=1e-12)
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), [[0, 0], [0, 0], [0, 3]], atol=1e-12)
+    assert legend(ax) == ["_a: RMSE 1e+200, without 1 not finite", "b: RMSE 1.732"]
+
+
+def test_confusion_has_the_truth_in_rows_and_keeps_labels_as_text():
+    ax = agd.plot.confusion(pd.Series(["007", "007", "007", r"$\x$"]), ["007", "7", "7", "007"])
+    ax.figure.draw_without_rendering()
+    assert texts(ax.get_xticklabels()) == texts(ax.get_yticklabels()) == [r"\$\x\$", "007", "7"]
+    np.testing.assert_allclose(ax.images[0].get_array().filled(0), [[0, 1, 0], [0, 1 / 3, 2 / 3], [0, 0, 0]])
+    assert {text.get_position(): text.get_text() for text in ax.texts} == {
+        (1, 0): "1",
+        (1, 1): "1",
+        (2, 1): "2",
+    }
+    assert ax.get_title() == "1 of 4 right (25.0%)"
+
+
+def test_numbers_as_labels_are_in_order(backend):
+    ax = agd.plot.confusion([10, 2, -1], backend.asarray([[2.0], [2], [-1]]))
+    assert texts(ax.get_yticklabels()) == ["-1", "2", "10"]
+
+
+@pytest.mark.parametrize(("classes", "inches", "named"), [(2, None, 2), (100, None, 100), (120, (5, 4), 15)])
+def test_names_of_classes_fit_and_do_not_overlap(classes, inches, named):
+    labels = [f"the species that has number {number:03}" for number in range(classes)]
+    ax = agd.plot.confusion(
+        labels, labels, inches and pyplot.subplots(figsize=inches, layout="constrained")[1]
+    )
+    ax.figure.draw_without_rendering()
+    for names in (ax.get_xticklabels(), ax.get_yticklabels()):
+        boxes = [name.get_window_extent() for name in names]
+        assert len(set(texts(names))) >= named
+        assert not any(one.padded(-1).overlaps(other.padded(-1)) for one, other in pairwise(boxes))
+        assert all(ax.figure.bbox.contains(*box.min) for box in boxes)
+
+
+def test_of_very_many_classes_the_confused_ones_are_shown():
+    true = np.arange(50_000)
+    ax = agd.plot.confusion(true, np.where(true == 40_000, 45_000, true), pyplot.subplots()[1])
+    shares = ax.images[0].get_array().filled(0)
+    assert (shares.shape, shares[-2:, -2:].tolist()) == ((200, 200), [[0, 1], [0, 1]])
+    assert ax.get_title() == "49,999 of 50,000 right (99.998%)\nthe 200 classes in the most errors, of 50,000"
+
+
+@pytest.mark.parametrize(
+    ("picture", "arguments", "message"),
+    [
+        ("path", [[]], "at least one record"),
+        ("path", ["model.agd"], "needs a model, a fitted estimator or their records, got str"),
+        ("predictions", [[1, 2], [1]], "predicted has 1 rows but true has 2"),
+        ("predictions", [[[1, 2]], [1]], "predicted has 1 columns but true has 2"),
+        ("predictions", [[], []], "not be empty"),
+        ("predictions", [["cat"], ["dog"]], "for classes use agd.plot.confusion"),
+        ("confusion", [["1"], [1]], "both hold text or both numbers"),
+        ("confusion", [["a", math.nan], ["a", "a"]], "row 1 holds nan"),
+        ("confusion", [[1, 2], np.array([1, math.nan])], "predicted has no label in row 1"),
+        ("confusion", [[0], [[0.3, 0.7]]], "one label a row"),
+    ],
+)
+def test_bad_data_opens_no_figure(picture, arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        getattr(agd.plot, picture)(*arguments)
+    assert not pyplot.get_fignums()

@@ -1,4 +1,4 @@
-"""Pictures of how runs converged. Needs the `plot` extra."""
+"""How runs converged."""
 
 import math
 from collections.abc import Mapping
@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from agd.optimize import Result
 from agd.optimize.checks import check_between
+from agd.plot.drawing import add_legend, as_text, new_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-__all__ = ["convergence"]
 
 _X_LABELS = {"time": "seconds", "iteration": "iteration", "nfev": "evaluations of f"}
 _Y_LABELS = {"fun": "f", "grad_norm": "‖∇f‖", "validation_loss": "held-out loss", "step": "step α"}
@@ -31,18 +30,14 @@ def convergence(
     """
     _check(results, x, y, optimum)
     curves = {name: _curve(name, result, x, y, optimum) for name, result in results.items()}
-    ax = _new_axes() if ax is None else ax
-    lines = [ax.plot(*curve, label=_as_text(name))[0] for name, curve in curves.items()]
+    ax = new_axes() if ax is None else ax
+    lines = [ax.plot(*curve, label=as_text(name))[0] for name, curve in curves.items()]
     heights = [height for _, column in curves.values() for height in column if math.isfinite(height)]
     if any(height > 0 for height in heights) and (optimum is not None or min(heights) >= 0):
         ax.set_yscale("log", nonpositive="mask")
     ax.set_xlabel(_X_LABELS[x])
     ax.set_ylabel(_Y_LABELS[y] if optimum is None else "f − f*")
-    # Left to itself, the legend skips any label that starts with an underscore.
-    shown = [handle for handle in ax.get_legend_handles_labels()[0] if handle not in lines] + lines
-    legend = ax.legend(shown, [" "] * len(shown))
-    for text, line in zip(legend.get_texts(), shown, strict=True):
-        text.set_text(line.get_label())
+    add_legend(ax, lines)
     return ax
 
 
@@ -73,16 +68,3 @@ def _curve(
     if not records:
         raise ValueError(f"results[{name!r}] has no record of {y}")
     return [getattr(r, x) for r in records], [getattr(r, y) - (optimum or 0.0) for r in records]
-
-
-def _as_text(name: Any) -> str:
-    """Matplotlib would read what lies between dollar signs as a formula."""
-    return str(name).replace("$", r"\$")
-
-
-def _new_axes() -> "Axes":
-    try:
-        from matplotlib import pyplot
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("agd.plot needs matplotlib: install the project's `plot` extra") from error
-    return pyplot.subplots(layout="constrained")[1]

@@ -1,0 +1,38 @@
+"""What the pictures share: new axes, and text that stays text."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LONGEST_NAME = 24
+
+
+def new_axes(inches: tuple[float, float] | None = None) -> "Axes":
+    try:
+        from matplotlib import pyplot
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            'agd.plot needs matplotlib: run `pip install ".[plot]"` in the project\'s folder'
+        ) from error
+    return pyplot.subplots(layout="constrained", figsize=inches)[1]
+
+
+def as_text(name: Any) -> str:
+    """Matplotlib would read what lies between dollar signs as a formula."""
+    return str(name).replace("$", r"\$")
+
+
+def as_short_text(name: Any) -> str:
+    """One line, without its middle if it is long: names often differ only at one end."""
+    text, half = " ".join(str(name).splitlines()), LONGEST_NAME // 2
+    return as_text(text if len(text) <= LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}")
+
+
+def add_legend(ax: "Axes", lines: Sequence[Any], **options: Any) -> None:
+    # Left to itself, the legend skips any label that starts with an underscore.
+    shown = [handle for handle in ax.get_legend_handles_labels()[0] if handle not in lines] + list(lines)
+    legend = ax.legend(shown, [" "] * len(shown), **options)
+    for text, line in zip(legend.get_texts(), shown, strict=True):
+        text.set_text(line.get_label())
