@@ -1,8 +1,14 @@
 """The one place that asks which library an array is from, and which kernels serve it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj, is_cupy_array, is_numpy_array
 
-from agd.arrays import Array
+from agd.arrays import Array, to_host
 from agd.nn.arguments import one_of
 from agd.nn.array_backend import ArrayBackend
 from agd_kernels.interface import Backend
@@ -18,6 +24,37 @@ def choose(name: str, X: Array) -> tuple[Backend, Array]:
     if name == "array":
         return ArrayBackend(), X
     return _cpu(X) if name == "cpu" else _cuda(X)
+
+
+def is_chunked(X: Any) -> bool:
+    """Whether X is an array, data frame or series from Dask, whose rows must stay where they are."""
+    return hasattr(type(X), "__dask_graph__") and _library(X).startswith("dask")
+
+
+def distributed() -> Any:
+    """Return the backend for chunked data. It sums objectives from this package, and loads Dask."""
+    return import_module("agd.distributed")
+
+
+def beside_theta(like: Array) -> Array:
+    """Return an array from where θ belongs for the data `like`. For chunked data that is NumPy."""
+    return np.empty(0, distributed().as_chunked(like).dtype) if is_chunked(like) else like
+
+
+@contextmanager
+def kernel_threads(X: Array, count: int | None) -> Iterator[None]:
+    """Hold the calling thread's CPU kernels, if they serve X, to `count` threads. None is every core."""
+    if count is None or not is_numpy_array(X):
+        yield
+        return
+    import numba
+
+    before = numba.get_num_threads()
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    try:
+        yield
+    finally:
+        numba.set_num_threads(before)
 
 
 def describe(name: str) -> str:
@@ -93,6 +130,11 @@ def place(name: str, array: Array, X: Array) -> Array:
         return array_namespace(X).asarray(array.copy(), device=device(X))
     require_beside(name, array, X)
     return array
+
+
+def back_beside(result: Array, X: Array) -> Array:
+    """Return a result to the host if X is there, as it is when backend "cuda" was given NumPy data."""
+    return to_host(result) if is_numpy_array(X) else result
 
 
 def require_beside(name: str, array: Array, X: Array) -> None:

@@ -1,0 +1,60 @@
+"""Waiting for a cluster without hanging: on Ctrl-C, on a lost scheduler, and when no worker is left."""
+
+import asyncio
+import concurrent.futures
+import time
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+LOOK_SECONDS = 0.1
+# Long enough for a worker to be restarted, or for a new machine to start.
+SECONDS_WITHOUT_WORKERS = 300.0
+
+
+def wait_for(client: Any, work: Coroutine[Any, Any, Result]) -> Result:
+    """Run `work` on the client's event loop.
+
+    The client's own way to wait outlasts a lost scheduler by half a minute, and a closed client for ever.
+    """
+    if not _connected(client):
+        work.close()
+        raise _lost()
+    running = asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)
+    try:
+        while not concurrent.futures.wait([running], LOOK_SECONDS).done:
+            if not _connected(client):
+                raise _lost()
+        if (running.cancelled() or running.exception()) and not _connected(client):
+            raise _lost()
+        return running.result()
+    finally:
+        running.cancel()
+        # An error's traceback holds this frame, which must not hold the error in turn.
+        del running
+
+
+async def workers(client: Any) -> dict[str, int]:
+    """Return each worker's threads by its address, as soon as there is one."""
+    deadline = time.monotonic() + SECONDS_WITHOUT_WORKERS
+    while not (threads := await client.nthreads()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(
+                f"the Dask cluster has had no worker for {SECONDS_WITHOUT_WORKERS:g} s; start one with "
+                f"`dask worker {client.scheduler.address}`"
+            )
+        await asyncio.sleep(LOOK_SECONDS)
+    return dict(threads)
+
+
+def _connected(client: Any) -> bool:
+    stream = client.scheduler_comm
+    return bool(client.status == "running" and stream is not None and not stream.closed())
+
+
+def _lost() -> ConnectionError:
+    return ConnectionError(
+        "the connection to the Dask scheduler was lost or closed, and the rows on its workers with it; "
+        "connect a new Client and start again"
+    )

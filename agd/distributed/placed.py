@@ -1,0 +1,199 @@
+"""Blocks that stay in the memory of a cluster's workers, and follow the workers as they come and go.
+
+Dask keeps each block's recipe, and computes a lost one again. It is left to us to keep the loads even,
+and to give each worker one task for each evaluation.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from uuid import uuid4
+from weakref import WeakKeyDictionary
+
+from agd.distributed import connection
+from agd.distributed.balance import balanced
+from agd.distributed.blocks import Block, Evaluate, Found, accepted, attempt
+from agd.distributed.means import Mean, merged
+from agd.distributed.share import Share, each_of, moved, share_mean
+
+Future = Any
+
+# Work that loses workers this many times in a row is probably what kills them.
+MOST_LOSSES = 5
+# Larger vectors are sent once and passed on by the workers, not sent with each worker's task.
+MOST_BYTES_IN_A_TASK = 2**20
+LOOK_SECONDS = 0.25
+
+
+@dataclass(eq=False)
+class _Placement:
+    """`groups` has the blocks of each worker that has any. Its order is that of the sum."""
+
+    threads: dict[str, int]
+    groups: dict[str, list[int]]
+    shares: WeakKeyDictionary["_Averaging", dict[str, Future]] = field(default_factory=WeakKeyDictionary)
+
+
+class _WorkerLost(Exception):
+    pass
+
+
+class PlacedBlocks:
+    """The workers hold the blocks for as long as this holds their futures."""
+
+    def __init__(self, client: Any, futures: Sequence[Future], sizes: Sequence[int]) -> None:
+        self.client, self.futures, self.sizes = client, list(futures), sizes
+        self.placement: _Placement | None = None
+        self.placing = asyncio.Lock()
+
+    def each(self, function: Callable[[Block], Found]) -> list[Found]:
+        return accepted(self._run(partial(self._each, function)))
+
+    def map(self, function: Callable[[Block], Block]) -> "PlacedBlocks":
+        return PlacedBlocks(self.client, self._run(partial(self._map, function)), self.sizes)
+
+    def averaging(self, build: Callable[[Block], Any]) -> Callable[..., Mean]:
+        return _Averaging(self, build)
+
+    def close(self) -> None:
+        futures, self.futures, self.placement = self.futures, [], None
+        for future in futures:
+            future.release()
+
+    async def _each(self, function: Callable[[Block], Any], placement: _Placement) -> list[Any]:
+        tasks = self._on_groups("each", partial(each_of, function), placement)
+        by_worker = zip(placement.groups.values(), await self._gather(tasks, placement), strict=True)
+        found = {block: one for group, some in by_worker for block, one in zip(group, some, strict=True)}
+        return [found[block] for block in sorted(found)]
+
+    async def _map(self, function: Callable[[Block], Block], placement: _Placement) -> list[Future]:
+        owners = {block: worker for worker, group in placement.groups.items() for block in group}
+        return [
+            self._submit_block(partial(attempt, function), future, owners[block])
+            for block, future in enumerate(self.futures)
+        ]
+
+    async def _means(
+        self, asker: "_Averaging", evaluate: Evaluate, vectors: Any, placement: _Placement
+    ) -> list[Mean]:
+        if asker not in placement.shares:
+            placement.shares[asker] = self._on_groups("share", partial(Share, asker.build), placement)
+        if sum(vector.nbytes for vector in vectors) > MOST_BYTES_IN_A_TASK:
+            vectors = await self.client.scatter(list(vectors), hash=False)
+        tasks = {
+            worker: self._submit(
+                "mean", partial(share_mean, evaluate), share, list(vectors), workers=[worker]
+            )
+            for worker, share in placement.shares[asker].items()
+        }
+        return await self._gather(tasks, placement)
+
+    def _run(self, work: Callable[[_Placement], Awaitable[Found]]) -> Found:
+        return connection.wait_for(self.client, self._despite_losses(work))
+
+    async def _despite_losses(self, work: Callable[[_Placement], Awaitable[Found]]) -> Found:
+        for _ in range(MOST_LOSSES):
+            placement = await self._current_placement()
+            try:
+                return await work(placement)
+            except _WorkerLost:
+                pass
+            except Exception:
+                # A worker may have taken the only copy of θ with it.
+                if not await self._lost_a_worker(placement):
+                    raise
+        raise RuntimeError(
+            f"Dask workers died {MOST_LOSSES} times in one pass over the data. Their logs say why; "
+            "the usual cause is too little memory for their share of the rows"
+        )
+
+    async def _gather(self, tasks: dict[str, Future], placement: _Placement) -> list[Any]:
+        """A task that is tied to a dead worker would be waited for without end."""
+        gathering = asyncio.ensure_future(self.client.gather(list(tasks.values())))
+        try:
+            while not (await asyncio.wait([gathering], timeout=LOOK_SECONDS))[0]:
+                if await self._lost_a_worker(placement):
+                    raise _WorkerLost
+            return list(gathering.result())
+        finally:
+            gathering.cancel()
+            # An error's traceback would keep the tasks, and through them the rows, on the workers.
+            for task in tasks.values():
+                task.release()
+            del gathering
+
+    async def _lost_a_worker(self, placement: _Placement) -> bool:
+        return not placement.threads.keys() <= (await self.client.nthreads()).keys()
+
+    async def _current_placement(self) -> _Placement:
+        async with self.placing:
+            self._require_blocks()
+            if self.placement is None or self.placement.threads != await self.client.nthreads():
+                self.placement = None
+                self.placement = await self._place()
+            return self.placement
+
+    async def _place(self) -> _Placement:
+        threads, holders = await self._holders()
+        groups: dict[str, list[int]] = {}
+        for block, owner in enumerate(balanced(self.sizes, holders, threads)):
+            groups.setdefault(owner, []).append(block)
+            if owner != holders[block]:
+                # Under a new key, so that the worker that had it lets go of it.
+                self.futures[block] = self._submit_block(moved, self.futures[block], owner)
+        return _Placement(threads, groups)
+
+    async def _holders(self) -> tuple[dict[str, int], list[str]]:
+        """Wait until every block is in memory. Return the workers' threads, and who has each block."""
+        pause = 0.005
+        while True:
+            threads, found = await connection.workers(self.client), await self.client.who_has(self.futures)
+            self._require_blocks()
+            if failed := [future for future in self.futures if future.status == "error"]:
+                await self._fail_with(failed[0])
+            holders = [threads.keys() & found.get(future.key, ()) for future in self.futures]
+            if all(holders):
+                return threads, list(map(min, holders))
+            await asyncio.sleep(pause := min(2 * pause, LOOK_SECONDS))
+
+    async def _fail_with(self, failed: Future) -> None:
+        try:
+            await failed
+        finally:
+            # The client keeps a future's error, whose traceback would keep the future, for ever.
+            self.close()
+
+    def _require_blocks(self) -> None:
+        if not self.futures:
+            raise ValueError("the rows were taken off the Dask cluster when their use failed or ended")
+        if any(future.cancelled() for future in self.futures):
+            raise ConnectionError(
+                "the rows are no longer on the Dask cluster and cannot be computed again: it was restarted, "
+                "or a worker died with data that had been scattered to it; start again"
+            )
+
+    def _on_groups(self, name: str, function: Callable[..., Any], placement: _Placement) -> dict[str, Future]:
+        return {
+            worker: self._submit(name, function, [self.futures[block] for block in group], workers=[worker])
+            for worker, group in placement.groups.items()
+        }
+
+    def _submit_block(self, function: Callable[[Block], Any], block: Future, worker: str) -> Future:
+        """Should that worker die, the block is computed again on any other."""
+        return self._submit("block", function, block, workers=[worker], allow_other_workers=True)
+
+    def _submit(self, name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Future:
+        return self.client.submit(function, *arguments, key=f"agd-{name}-{uuid4().hex}", **options)
+
+
+@dataclass(frozen=True, eq=False)
+class _Averaging:
+    """A placement holds this weakly, so the workers drop what they built for it when it goes."""
+
+    blocks: PlacedBlocks
+    build: Callable[[Block], Any]
+
+    def __call__(self, evaluate: Evaluate, *vectors: Any) -> Mean:
+        return merged(self.blocks._run(partial(self.blocks._means, self, evaluate, vectors)))

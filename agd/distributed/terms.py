@@ -1,0 +1,76 @@
+"""One block's term of the sum: the objective of one machine, on that block's rows."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agd.arrays import Array, on_device_of, to_host
+from agd.distributed.blocks import Block
+from agd.distributed.means import Mean
+from agd.distributed.parts import Part
+from agd.distributed.share import worker_threads
+from agd.nn import backends
+from agd.nn.network import Network
+from agd.nn.objective import NetworkObjective, objective
+
+
+class Term(NamedTuple):
+    objective: NetworkObjective
+    X: Array
+    weight: float
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a term depends on. The penalty is added once, by the client."""
+
+    net: Network
+    loss: Any
+    backend: str
+    largest_weight: float
+    part: Part
+
+    def check(self, block: Block) -> str:
+        """Refuse bad data in any row, and return the name of the backend."""
+        return self._objective(block, None).backend
+
+    def term(self, block: Block) -> Term | None:
+        count = self.part.counts[block.number]
+        if count == 0:
+            return None
+        rows = None if count == block.rows else self.part.rows_of(block)
+        weight = float(count)
+        if block.weights is not None:
+            weights = block.weights if rows is None else block.weights[rows]
+            weight = float(np.divide(weights, self.largest_weight, dtype=np.float64).sum())
+        if not weight:
+            return None
+        whole = self._objective(block, block.weights)
+        return Term(whole if rows is None else _subset(whole, rows, block.X), block.X, weight)
+
+    def _objective(self, block: Block, weights: NDArray[Any] | None) -> NetworkObjective:
+        return objective(
+            self.net, block.X, block.y, loss=self.loss, sample_weight=weights, backend=self.backend
+        )
+
+
+def evaluate(method: str, term: Term, *vectors: NDArray[Any]) -> Mean:
+    """Call the term's method of this name."""
+    with backends.kernel_threads(term.X, worker_threads()):
+        result = getattr(term.objective, method)(*(beside(vector, term.X) for vector in vectors))
+    if method == "value":
+        return Mean(term.weight, result)
+    value, array = result if method == "value_and_grad" else (0.0, result)
+    return Mean(term.weight, value, to_host(array))
+
+
+@on_device_of("X")
+def beside(vector: NDArray[Any], X: Array) -> Array:
+    return backends.place("theta", vector, X)
+
+
+@on_device_of("X")
+def _subset(whole: NetworkObjective, rows: NDArray[np.intp], X: Array) -> NetworkObjective:
+    return whole.subset(rows)
