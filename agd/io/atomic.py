@@ -12,15 +12,16 @@ from pathlib import Path
 FilePath = str | os.PathLike[str]
 
 
-def write_atomically(path: FilePath, content: bytes) -> None:
+def write_atomically(path: FilePath, *parts: bytes | memoryview) -> None:
     if _is_stream(path):
-        Path(path).write_bytes(content)
+        with open(path, "wb") as stream:
+            stream.writelines(parts)
         return
     with _draft_of(path) as (draft, target):
         with draft.open("wb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(content)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

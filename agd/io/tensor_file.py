@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from agd.io.atomic import FilePath, write_atomically
 
-# safetensors writes metadata in no fixed order, so a single key keeps equal models equal as files.
 METADATA_KEY = "agd"
 KINDS = ("model", "checkpoint")
 
@@ -20,10 +18,29 @@ Tensors = dict[str, NDArray[Any]]
 
 
 def write(path: FilePath, kind: str, version: int, description: dict[str, Any], tensors: Tensors) -> None:
-    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    tensors = {name: _stored(tensor) for name, tensor in tensors.items()}
     envelope = {"version": version, "sha256": _checksum(description, tensors), kind: description}
     metadata = {METADATA_KEY: json.dumps(envelope, allow_nan=False)}
-    write_atomically(path, save(tensors, metadata))
+    # The widest first, so that each tensor is aligned.
+    tensors = dict(sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0])))
+    write_atomically(path, _header(metadata, tensors), *(tensor.data for tensor in tensors.values()))
+
+
+def _stored(tensor: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<"))
+
+
+def _header(metadata: dict[str, str], tensors: Tensors) -> bytes:
+    """safetensors' own `save` copies every tensor, which for a BFGS matrix takes longer than the disk."""
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name, tensor in tensors.items():
+        kind, start, end = tensor.dtype.kind, end, end + tensor.nbytes
+        dtype = "BOOL" if kind == "b" else {"f": "F", "i": "I", "u": "U"}[kind] + str(8 * tensor.itemsize)
+        header[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
 
 
 def read(path: FilePath, kind: str, newest: int) -> tuple[dict[str, Any], Tensors]:
@@ -77,5 +94,5 @@ def _checksum(description: Any, tensors: Tensors) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(json.dumps([name, tensor.dtype.name, tensor.shape]).encode())
-        digest.update(tensor.astype(tensor.dtype.newbyteorder("<"), order="C", copy=False).data)
+        digest.update(_stored(tensor).data)
     return digest.hexdigest()

@@ -23,6 +23,17 @@ def test_round_trip(path):
     np.testing.assert_array_equal(tensors["theta"], THETA, strict=True)
 
 
+def test_tensors_of_every_kind_are_written_as_safetensors_reads_them(path):
+    tensors = {
+        kind: np.arange(6).reshape(2, 3).T.astype(kind) for kind in ("u1", "?", "i4", "i8", "f2", ">f8")
+    }
+    tensors["empty"] = np.zeros((0, 3))
+    write_model_file(path, DESCRIPTION, tensors)
+    for name, tensor in read_model_file(path)[1].items():
+        assert (tensor.dtype.name, tensor.tolist()) == (tensors[name].dtype.name, tensors.pop(name).tolist())
+    assert not tensors
+
+
 def test_every_cut_is_refused(path):
     whole = path.read_bytes()
     for length in range(len(whole)):
