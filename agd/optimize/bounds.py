@@ -23,6 +23,8 @@ class Bounds:
 class Box:
     def __init__(self, bounds: Any, space: Space) -> None:
         self.xp = space.xp
+        if hasattr(bounds, "lb") and hasattr(bounds, "ub"):  # SciPy's Bounds
+            bounds = Bounds(bounds.lb, bounds.ub)
         if not isinstance(bounds, Bounds):
             bounds = _from_pairs(bounds, space)
         self.lower = _flat("lower", bounds.lower, -math.inf, space)
@@ -45,6 +47,15 @@ class Box:
     def blocks(self, x: Array, move: Array) -> Array:
         """Which variables sit on a bound that `move` does not take them away from."""
         return ((x <= self.lower) & (move <= 0)) | ((x >= self.upper) & (move >= 0))
+
+
+def refuse_ambiguous(bounds: Any, space: Space) -> None:
+    """SciPy's `least_squares` takes (lowers, uppers), which for two variables looks like two pairs."""
+    if space.n == 2 and isinstance(bounds, tuple) and not all(isinstance(pair, tuple) for pair in bounds):
+        raise ValueError(
+            f"bounds {bounds!r:.80} could be (lowers, uppers) or a pair for each variable; "
+            "write agd.Bounds(lowers, uppers), or a list of (lower, upper) pairs"
+        )
 
 
 def _from_pairs(pairs: Any, space: Space) -> Bounds:

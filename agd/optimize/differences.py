@@ -1,13 +1,13 @@
 """Derivatives by finite differences, with a step for each variable and no evaluation out of bounds."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from agd.arrays import Array
 from agd.optimize.bounds import Box
 from agd.optimize.space import Space
+from agd.optimize.warning import warn_caller
 
 MANY_VARIABLES = 1000
 # Steps are relative to |x|, down to this share of the variable's starting size.
@@ -23,10 +23,9 @@ class Differences:
         self, function: Callable[[Array], Any], norm: Callable[[Any], float], space: Space, box: Box | None
     ) -> None:
         if space.n >= MANY_VARIABLES:
-            warnings.warn(
+            warn_caller(
                 f"x0 has {space.n} variables, so each finite-difference gradient takes "
-                f"{2 * space.n} evaluations; pass jac",
-                stacklevel=4,
+                f"{2 * space.n} evaluations; pass jac"
             )
         self.function = function
         self.norm = norm

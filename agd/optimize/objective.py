@@ -69,6 +69,8 @@ class Objective(ABC):
         self.space = space
         self.budget = budget
         self.box = None if bounds is None else Box(bounds, space)
+        if self.box is not None:
+            space.note_widths(self.box.upper / 2 - self.box.lower / 2)
         # A power of two that keeps products of gradients within the dtype's range.
         self.scale = 1.0
         self.gradient_eps = space.eps

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agd.arrays import Array
+from agd.optimize.bounds import refuse_ambiguous
 from agd.optimize.differences import Differences
 from agd.optimize.function import checked_pair, own_copy
 from agd.optimize.objective import Budget, Objective, Point
@@ -15,6 +16,7 @@ class ResidualObjective(Objective):
     def __init__(
         self, residuals: Callable, jac: Any, args: tuple, space: Space, budget: Budget, bounds: Any
     ) -> None:
+        refuse_ambiguous(bounds, space)
         super().__init__(space, budget, bounds)
         self.residuals = residuals
         self.jac = jac

@@ -63,5 +63,10 @@ class Space:
         if self.starts_at_zero:
             self.least_sizes = self.xp.minimum(self.least_sizes, self.xp.max(abs(x)))
 
+    def note_widths(self, widths: Array) -> None:
+        """A variable near 0 is no larger than the room between its bounds."""
+        narrow = (widths > 0) & (widths < self.least_sizes)
+        self.least_sizes = self.xp.where(narrow, widths, self.least_sizes)
+
     def sizes(self, x: Array, floor: float = 1.0) -> Array:
         return self.xp.maximum(self.xp.abs(x), floor * self.least_sizes)

@@ -53,9 +53,11 @@ class Judge:
         if grad_norm == 0:
             held = "" if self.objective.box is None else ", but for variables that a bound holds"
             stationary = Stop(Status.CONVERGED, f"the gradient is exactly zero{held}")
-            return NewtonStep(
-                point.grad, 0.0, influence=abs(point.jac) * self.space.sizes(point.x)
-            ), stationary
+            # A symmetric problem can put an iterate exactly on a saddle, which only curvature shows.
+            is_small = self.space.n <= self.objective.affordable_hessian()
+            flat = newton_step(self.objective, point).flat if is_small else None
+            influence = abs(point.jac) * self.space.sizes(point.x)
+            return NewtonStep(point.grad, 0.0, flat=flat, influence=influence), stationary
         quick = self.objective.quick_step(point)
         if quick is not None:
             promise = abs(float(point.grad @ quick)) / 2 / self.objective.scale

@@ -121,9 +121,10 @@ def test_every_call_is_counted(differences):
     assert [record.iteration for record in result.history] == list(range(result.nit + 1))
 
 
-def test_finite_differences_of_many_variables_warn_at_the_call():
+@pytest.mark.parametrize("solver", [agd.minimize, agd.least_squares])
+def test_finite_differences_of_many_variables_warn_at_the_call(solver):
     with pytest.warns(UserWarning, match="2000 evaluations") as caught:
-        agd.minimize(rosen, np.zeros(1000), max_evals=1)
+        solver(rosen, np.zeros(1000), max_evals=1)
     assert caught[0].filename == __file__
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import lsq_linear
+from scipy import optimize
 
 import agd
 from tests.optimize.problems import ROSENBROCK_START, minimize, network, rosenbrock
@@ -55,7 +55,7 @@ def test_every_way_of_giving_bounds(backend, search):
 def test_bounded_linear_fits_agree_with_scipy(seed, n):
     random = np.random.default_rng(seed)
     A, b = random.normal(size=(2 * n, n)) * np.logspace(0, 1, n) + 1, 10 * random.normal(size=2 * n)
-    expected = lsq_linear(A, b, (-0.1, 0.2), method="bvls").x
+    expected = optimize.lsq_linear(A, b, (-0.1, 0.2), method="bvls").x
     residuals, bounds = guarded(lambda x: A @ x - b, -0.1, 0.2), agd.Bounds(-0.1, 0.2)
     for method in "lm", "lbfgs":
         result = agd.least_squares(residuals, np.zeros(n), jac=lambda x: A, bounds=bounds, method=method)
@@ -90,3 +90,28 @@ def test_every_variable_may_be_fixed():
 def test_bad_bounds_are_refused(bounds, message):
     with pytest.raises(ValueError, match=message):
         agd.minimize(rosenbrock, ROSENBROCK_START, jac=True, bounds=bounds)
+
+
+def test_scipys_bounds_are_taken():
+    result = agd.minimize(rosenbrock, [0, 0], jac=True, bounds=optimize.Bounds(-1, 0.5))
+    assert_allclose(result.x, [0.5, 0.25])
+
+
+@pytest.mark.parametrize("ends", [([0, 1], [2, 3]), (np.zeros(2), np.ones(2)), (0, [2, 3])])
+def test_scipys_lowers_and_uppers_are_not_read_as_pairs(ends):
+    with pytest.raises(ValueError, match=r"agd.Bounds\(lowers, uppers\)"):
+        agd.least_squares(lambda x: x - 5, [0, 0], bounds=ends)
+    assert agd.least_squares(lambda x: x - 5, [0, 0], bounds=((0, 1), (2, 3))).x.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("jac", [True, None])
+def test_narrow_bounds_give_a_variable_its_size(jac):
+    units = np.array([1e9, 1e-9])
+
+    def f(x):
+        value, gradient = rosenbrock(x / units)
+        return (value, gradient / units) if jac else value
+
+    result = agd.minimize(f, [0, 0], jac=jac, bounds=agd.Bounds(0, 3 * units))
+    assert result.success
+    assert_allclose(result.x, units, rtol=1e-6)

@@ -60,6 +60,14 @@ def test_large_matrices_are_refused():
         agd.minimize(*network(NUMPY, (2, 3000, 1)), method="lm")
 
 
+def test_lm_refuses_convolutions_before_any_work():
+    net = agd.Network((4, 4, 1), [agd.Conv(2, 3), agd.Dense(1)])
+    f, records = agd.objective(net, np.ones((3, 16)), np.ones(3), backend="array"), []
+    with pytest.raises(ValueError, match="use 'gauss-newton'"):
+        agd.minimize(f, net.init(0), method="lm", callback=records.append)
+    assert records == []
+
+
 def test_newton_uses_hessp(backend):
     products = []
 

@@ -1,4 +1,5 @@
 import io
+import os
 import sys
 
 import pytest
@@ -62,3 +63,16 @@ def test_closing_repeats_a_line_only_under_new_text(capsys, method, lines):
     progress.close(last)
     written = capsys.readouterr().err.splitlines()
     assert (len(written), written[-1].partition(":")[0]) == (lines, method)
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+def test_a_terminal_that_has_no_size_gets_its_line(monkeypatch):
+    screen, program = os.openpty()
+    with open(screen, "rb", buffering=0) as reader, open(program, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        Progress("lm", None).close(record(7, 1.0))
+        print("end", file=terminal, flush=True)
+        seen = b""
+        while b"end" not in seen:
+            seen += reader.read(4096)
+    assert b"lm: iteration 7" in seen

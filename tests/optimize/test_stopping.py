@@ -185,3 +185,16 @@ def test_a_restart_from_the_answer_succeeds(method):
     function, x0 = curved(method)
     _, answer = minimize(NUMPY, function, x0, method=method)
     assert minimize(NUMPY, function, answer, method=method)[0].success
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("start", [[1.0, 0.0], [0.0, 0.0]])
+def test_a_saddle_that_is_hit_exactly_is_no_success(backend, method, start):
+    def saddle(x):
+        return x[0] ** 2 + x[1] ** 4 - x[1] ** 2, np.array([2 * x[0], 4 * x[1] ** 3 - 2 * x[1]])
+
+    result, _ = minimize(backend, saddle, start, method=method)
+    if method == "gd":
+        assert (result.status, "try another method" in result.message) == (Status.NO_DESCENT, True)
+    else:
+        assert (result.success, result.fun) == (True, pytest.approx(-0.25))

@@ -17,6 +17,8 @@ class LevenbergMarquardt(Method):
 
     def start(self, objective: Objective) -> Direction:
         objective = require_model(self.name, objective)
+        if not objective.model.has_matrix:
+            raise ValueError("method 'lm' needs a dense network; with Conv or MaxPool use 'gauss-newton'")
         refuse_large(self.name, objective.space.n, LARGEST)
         return _NormalEquations(objective)
 
