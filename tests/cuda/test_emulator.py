@@ -42,6 +42,18 @@ FAULTS = {
     "one input row too many": ("fused", "min(i, count - 1)", "min(i, count)", "read out of bounds"),
     "one output too many": ("fused", "index < rows.count *", "index <= rows.count *", "write out of bounds"),
     "one unit too many": ("layered", "unit_index() >= units", "unit_index() > units", "read out of bounds"),
+    "one loss too many": (
+        "layered",
+        "warp_index(); row < rows",
+        "warp_index(); row <= rows",
+        "out of bounds",
+    ),
+    "a chunk's loss is lost": (
+        "layered",
+        "losses[blockIdx.x] += sum",
+        "losses[blockIdx.x] = sum",
+        WRONG_RESULT,
+    ),
     "one term too few": ("fused", "k < quads(terms)", "k < quads(terms - 1)", WRONG_RESULT),
     "one block too few": ("layered", "row < count;", "row < count - 1;", WRONG_RESULT),
     "gradient not cleared": ("fused", "if (partials) dense.load(", "if (false) dense.load(", "unwritten"),
@@ -73,6 +85,13 @@ def test_a_planted_fault_is_caught(backend, request, monkeypatch, fault):
     monkeypatch.setattr(launch, "_kernels", cache(launch._kernels.__wrapped__))
     with pytest.raises((KernelFault, AssertionError), match=report):
         assert_every_task_is_right(backend, problem)
+
+
+def test_every_source_file_has_a_planted_fault():
+    files = list(Path(source.__file__).parent.glob("*.cu"))
+    assert files
+    for file in files:
+        assert any(old in file.read_text() for _, old, _, _ in FAULTS.values()), file.name
 
 
 def test_the_same_problem_passes_without_a_fault(backend, path):
