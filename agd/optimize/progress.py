@@ -61,6 +61,8 @@ def _live_line(method: str, total: int | None) -> Any:
         return None
     from tqdm import tqdm
 
-    # The terminal that started a kernel says nothing of the notebook's width.
-    size: dict[str, Any] = {"ncols": NOTEBOOK_COLUMNS, "nrows": 0} if in_notebook else {"dynamic_ncols": True}
-    return tqdm(desc=method, total=total, bar_format="{desc}", file=sys.stderr, **size)
+    bar: Any = tqdm(desc=method, total=total, bar_format="{desc}", file=sys.stderr, dynamic_ncols=True)
+    # A kernel's terminal is not the notebook. A container's may have size 0, where tqdm draws nothing.
+    if in_notebook or (bar.ncols or 0) <= 0:
+        bar.dynamic_ncols, bar.nrows, bar.ncols = False, None, NOTEBOOK_COLUMNS if in_notebook else 79
+    return bar
