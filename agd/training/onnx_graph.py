@@ -85,7 +85,7 @@ def _activated(graph: Graph, z: str, layer: Dense | Conv) -> str:
     return z if layer.activation == "identity" else graph.add(OPERATORS[layer.activation], z)
 
 
-def _window(sized: Any) -> dict[str, list[int]]:
+def _window(sized: Any) -> dict[str, Any]:
     axes = sized.down, sized.across
     after = [max(0, (a.stops - 1) * a.stride + a.window - a.length - a.before) for a in axes]
     return {

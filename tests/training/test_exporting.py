@@ -10,7 +10,7 @@ import pytest
 
 import agd
 from agd.nn.layers import Rescale
-from agd.training import exporting, probabilities
+from agd.training import exporting, probabilities, scaled
 from agd.training.encoding import Columns, Encoding
 from agd.training.features import Categories, Constant, Date, Features, Number, Unused
 from agd.training.scaling import Scaling
@@ -162,6 +162,22 @@ def test_a_trained_model(exported):
     labels, shares = exported(model._members, model._encoding, model.loss)(X)
     assert labels.tolist() == model.predict(X).tolist()
     assert_close(shares, model.predict_proba(X))
+
+
+@pytest.mark.parametrize("classify", [False, True])
+def test_a_model_fit_to_a_frame_with_gaps(exported, classify):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(200, 3)) + np.array([1e9, 0, 5]), columns=["a", "b", "c"])
+    y = np.where(frame.b > 0, "up", "down") if classify else frame[["a", "c"]].to_numpy(copy=True)
+    frame = frame.assign(b=frame.b.mask(frame.index < 30), c=frame.c.mask(frame.index == 50), d=7.0)
+    model = scaled.prepare(frame, y, classify, words=["6"]).run(C=100.0, tol=1e-2).model
+    assert model.net.inputs == 5
+    found = exported(model._members, model._encoding, model.loss)(frame.to_numpy())
+    if classify:
+        assert found[0].tolist() == model.predict(frame).tolist()
+        assert_close(found[1], model.predict_proba(frame), np.float32)
+    else:
+        np.testing.assert_allclose(found, model.predict(frame), rtol=0, atol=1e-5)
 
 
 PLAIN = Encoding(True)
