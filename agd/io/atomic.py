@@ -5,14 +5,15 @@ import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 FilePath = str | os.PathLike[str]
 
 
-def write_atomically(path: FilePath, *parts: bytes | memoryview) -> None:
+def write_atomically(path: FilePath, content: bytes | Iterable[bytes | memoryview]) -> None:
+    parts = [content] if isinstance(content, bytes) else content
     if _is_stream(path):
         with open(path, "wb") as stream:
             stream.writelines(parts)
@@ -70,4 +71,7 @@ def _draft_of(path: FilePath) -> Iterator[tuple[Path, Path]]:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
+        # Content that is made as it is written may fail on a file of its own.
+        if error.filename not in (None, str(draft), str(target)):
+            raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None

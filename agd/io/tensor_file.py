@@ -23,7 +23,7 @@ def write(path: FilePath, kind: str, version: int, description: dict[str, Any], 
     metadata = {METADATA_KEY: json.dumps(envelope, allow_nan=False)}
     # The widest first, so that each tensor is aligned.
     tensors = dict(sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0])))
-    write_atomically(path, _header(metadata, tensors), *(tensor.data for tensor in tensors.values()))
+    write_atomically(path, [_header(metadata, tensors), *(tensor.data for tensor in tensors.values())])
 
 
 def _stored(tensor: NDArray[Any]) -> NDArray[Any]:

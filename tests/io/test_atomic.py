@@ -19,6 +19,14 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path, monke
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_parts_are_streamed_and_their_own_fault_keeps_its_name(tmp_path):
+    path = tmp_path / "out"
+    write_atomically(path, iter([b"a", b"b"]))
+    with pytest.raises(FileNotFoundError, match="absent"):
+        write_atomically(path, ((tmp_path / name).read_bytes() for name in ("out", "absent")))
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"ab", [path])
+
+
 def test_a_link_and_the_permissions_survive(tmp_path):
     path, link = tmp_path / "model", tmp_path / "link"
     path.write_bytes(b"old")

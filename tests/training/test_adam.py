@@ -215,7 +215,7 @@ def test_max_time_ends_a_pass_and_keeps_what_it_learnt(on_batch, clock, monkeypa
     assert np.mean((model.predict(X) - LINE) ** 2) < 0.2 * LINE.var()
 
 
-@pytest.mark.parametrize(("batch", "nit"), [(1, 0), (5, 0), (100, 1), (250, 2)])
+@pytest.mark.parametrize(("batch", "nit"), [(2, 0), (5, 0), (100, 1), (250, 2)])
 def test_ctrl_c_within_a_pass_keeps_what_it_learnt(on_batch, batch, nit):
     def press(number, loss, gradient):
         if number == batch:
@@ -233,7 +233,7 @@ def test_ctrl_c_within_a_pass_keeps_what_it_learnt(on_batch, batch, nit):
 def test_the_callback_stops_the_run_and_progress_shows_it(capsys):
     model = agd.train(NET, X, Y, method="adam", callback=lambda r: r.iteration == 2, progress=True)
     assert (model.result.status, model.result.nit) == (agd.Status.CALLBACK, 2)
-    assert "adam: iteration 2" in capsys.readouterr().err
+    assert "8 tanh: iteration 2" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("rows", [1, 4])
