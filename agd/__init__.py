@@ -1,6 +1,9 @@
 """Train neural networks and minimise smooth functions, with no learning rate to tune."""
 
+from typing import TYPE_CHECKING, Any
+
 from agd import plot
+from agd.loading import load
 from agd.nn.layers import Conv, Dense, MaxPool
 from agd.nn.losses import Huber
 from agd.nn.network import Network, mlp
@@ -18,8 +21,11 @@ from agd.optimize import (
     minimize,
 )
 from agd.training.adam import Adam
-from agd.training.model import Model, load
+from agd.training.model import Model
 from agd.training.train import train
+
+if TYPE_CHECKING:
+    from agd.estimators import MLPClassifier, MLPRegressor
 
 __version__ = "0.1.0"
 
@@ -33,6 +39,8 @@ __all__ = [
     "ExactSearch",
     "GaussNewton",
     "Huber",
+    "MLPClassifier",
+    "MLPRegressor",
     "MaxPool",
     "Model",
     "Network",
@@ -47,3 +55,16 @@ __all__ = [
     "plot",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators bring in scikit-learn, which takes a second, so they wait until they are asked for."""
+    if name in ("MLPClassifier", "MLPRegressor"):
+        from agd import estimators
+
+        return getattr(estimators, name)
+    raise AttributeError(f"module 'agd' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -11,9 +11,10 @@ MAY_IMPORT = {
     "kernels/agd_kernels": {"agd_kernels"},
     "agd/optimize": SOLVER,
     "agd/io": SOLVER | {"agd.io"},
-    "agd/plot.py": SOLVER,
+    "agd/plot": SOLVER | {"agd.plot"},
     "agd/nn": SOLVER | {"agd.nn", "agd_kernels"},
     "agd/training": SOLVER | {"agd.nn", "agd.io", "agd.training"},
+    "agd/estimators.py": SOLVER | {"agd.nn", "agd.io", "agd.training"},
 }
 
 

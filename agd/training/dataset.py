@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
 
-from agd.arrays import to_host
+from agd.arrays import Array, to_host
 from agd.nn import backends, data
+from agd.nn.losses import Huber
 from agd.nn.network import Network
 from agd.nn.objective import NetworkObjective, objective
 from agd.training import holdout, labels
@@ -18,68 +19,113 @@ from agd.training.encoding import Encoding
 from agd.training.holdout import Rows
 
 
+class Fold(NamedTuple):
+    """Numbers of rows in X. With no `held_out`, the judges are the user's `validation` pair."""
+
+    training: Rows
+    held_out: Rows | None
+
+
 class Dataset:
-    """`validation` is (X, y), a fraction of the rows, or None."""
+    """Serves any network with the inputs and outputs of `net`. `validation` is (X, y), a fraction or None."""
 
     def __init__(
-        self, net: Network, X: Any, y: Any, validation: Any, sample_weight: Any, loss: str, backend: str
+        self,
+        net: Network,
+        X: Any,
+        y: Any,
+        validation: Any,
+        sample_weight: Any,
+        loss: str | Huber,
+        backend: str,
+        classes: labels.Labels | None = None,
     ) -> None:
         _check_validation(validation)
-        self.net, self.loss, self.backend = net, loss, backend
-        self.validation, self.weights = validation, sample_weight
-        # Moved once, though several objectives use it.
+        self.loss, self.backend, self.validation, self.weights = loss, backend, validation, sample_weight
+        # Moved once, though many objectives use it.
         _, self.X = backends.choose(backend, data.as_inputs(X, net.input_shape))
-        self.y, self.encoding = self._encoded(y)
+        self.y, self.encoding = self._encoded(y, net.outputs, classes)
         # Built from all the rows, so that an error gives the user's own row number.
-        self._unpenalised = self._objective(math.inf)
-        self.training_rows = self._rows_with_weight()
-
-    def training(self, C: float) -> NetworkObjective:
-        whole = self._objective(C)
-        return whole if len(self.training_rows) == whole.rows else whole.subset(self.training_rows)
-
-    def hold_out(self, seed: int | None) -> NetworkObjective | None:
-        """Return the loss on the held-out rows, which are training rows no longer."""
-        if _is_pair(self.validation):
+        self._objective(net, math.inf)
+        self._weighted = self._rows_with_weight()
+        self.rows = len(self._weighted)
+        if _is_pair(validation):
             with _in_validation():
-                return self._given(*self.validation)
-        fraction, rows = self.validation, len(self.training_rows)
-        count = holdout.default_count(rows) if fraction is None else max(1, round(fraction * rows))
-        strata = None if self.encoding.classes is None else self.y
-        self.training_rows, held_out = holdout.split(self.training_rows, count, strata, seed)
-        if len(held_out):
-            return self._unpenalised.subset(held_out)
-        if fraction is not None:
-            raise ValueError(f"validation={fraction} holds out none of the {rows} rows: training needs them")
-        return None
+                self.validation = self._placed(net, *validation)
+                self.held_out(net, Fold(self._weighted, None))
 
-    def _encoded(self, y: Any) -> tuple[Any, Encoding]:
+    @property
+    def like(self) -> Array:
+        """An array whose library, device and dtype the weights take."""
+        return self.X
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint must find unchanged."""
+        X, y = self.validation if _is_pair(self.validation) else (None, None)
+        arrays = {
+            "X": self.X,
+            "y": self.y,
+            "sample_weight": self.weights,
+            "validation X": X,
+            "validation y": y,
+        }
+        return {name: None if array is None else data.as_array(name, array) for name, array in arrays.items()}
+
+    def folds(self, seed: int) -> list[Fold]:
+        """As `validation` says, or else by default, which is none if the rows are too few."""
+        if _is_pair(self.validation):
+            return [Fold(self._weighted, None)]
+        fraction, strata = self.validation, None if self.encoding.classes is None else self.y
+        count = holdout.default_count(self.rows) if fraction is None else max(1, round(fraction * self.rows))
+        numbers = range(holdout.fold_count(self.rows) if fraction is None else 1)
+        splits = (holdout.split(self._weighted, count, strata, seed, number) for number in numbers)
+        folds = [Fold(*split) for split in splits if len(split.held_out)]
+        if fraction is not None and not folds:
+            raise ValueError(
+                f"validation={fraction} holds out none of the {self.rows} rows: training needs them"
+            )
+        return folds
+
+    def training(self, net: Network, C: float, fold: Fold | None = None) -> NetworkObjective:
+        """Return f on a fold's training rows, or on all the rows."""
+        whole, rows = self._objective(net, C), self._weighted if fold is None else fold.training
+        return whole if len(rows) == whole.rows else whole.subset(rows)
+
+    def held_out(self, net: Network, fold: Fold) -> NetworkObjective:
+        if fold.held_out is None:
+            return objective(net, *self.validation, loss=self.loss, backend=self.backend)
+        return self._objective(net, math.inf).subset(fold.held_out)
+
+    def _encoded(self, y: Any, outputs: int, classes: labels.Labels | None) -> tuple[Any, Encoding]:
         shaped = y if hasattr(y, "shape") else np.asarray(y)
-        flat, outputs = shaped.ndim == 1, self.net.outputs
+        flat = shaped.ndim == 1
         if not (shaped.ndim and shaped.shape[0] and data.holds_labels(shaped, outputs)):
-            return y, Encoding(flat)
-        found = every = labels.as_labels("y", y)
+            return data.as_array("y", y), Encoding(flat)
+        found = labels.as_labels("y", y)
+        classes = self._classes(found, outputs) if classes is None else classes
+        return labels.class_numbers("y", found, classes), Encoding(flat, classes)
+
+    def _classes(self, found: labels.Labels, outputs: int) -> labels.Labels:
         if _is_pair(self.validation) and len(np.unique(found)) < outputs:
             with _in_validation():
                 others = labels.as_labels("y", self.validation[1])
-            every = (
-                np.concatenate([found, others]) if labels.is_text(others) == labels.is_text(found) else found
-            )
-        classes = labels.find_classes(every, outputs)
-        return labels.class_numbers("y", found, classes), Encoding(flat, classes)
+            if labels.is_text(others) == labels.is_text(found):
+                found = np.concatenate([found, others])
+        return labels.find_classes(found, outputs)
 
-    def _given(self, X: Any, y: Any) -> NetworkObjective:
-        _, X = backends.choose(self.backend, data.as_inputs(X, self.net.input_shape))
+    def _placed(self, net: Network, X: Any, y: Any) -> tuple[Array, Any]:
+        _, X = backends.choose(self.backend, data.as_inputs(X, net.input_shape))
         X = backends.place("its X", X, self.X)
         if data.compute_dtype(X) != (dtype := data.compute_dtype(self.X)):
             X = array_namespace(X).astype(X, dtype)
         if self.encoding.classes is not None:
             y = labels.class_numbers("y", labels.as_labels("y", y), self.encoding.classes)
-        return objective(self.net, X, y, loss=self.loss, backend=self.backend)
+        return X, y
 
-    def _objective(self, C: float) -> NetworkObjective:
+    def _objective(self, net: Network, C: float) -> NetworkObjective:
         return objective(
-            self.net, self.X, self.y, loss=self.loss, C=C, sample_weight=self.weights, backend=self.backend
+            net, self.X, self.y, loss=self.loss, C=C, sample_weight=self.weights, backend=self.backend
         )
 
     def _rows_with_weight(self) -> Rows:

@@ -1,17 +1,31 @@
-"""A whole fit."""
+"""A whole fit: try each network, keep the best, and finish them on all the rows."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from agd.arrays import Array
+from agd.arrays import Array, on_device_of
+from agd.io.atomic import FilePath
+from agd.nn import losses
 from agd.nn.network import Network
-from agd.training import holdout
-from agd.training.defaults import Design
+from agd.nn.objective import _penalty
+from agd.optimize import Options, Result, Status
+from agd.optimize.warning import warn_caller
+from agd.training import choice, defaults, warm
+from agd.training.course import Course, Ended
+from agd.training.dataset import Dataset
+from agd.training.defaults import Design, Pick
 from agd.training.holdout import Rows
-from agd.training.model import Model
-from agd.training.train import TrainingInterrupted, train
+from agd.training.model import Member, Model, moved
+from agd.training.selection import PathRecord, Recipe
+from agd.training.single import Single, usual_C
+from agd.training.solving import DECIDING, Outcome, Solver
+from agd.training.trial import Context, Trial
+from agd.training.walk import Walk, constant_loss, is_linear
 
 
 class Judged(NamedTuple):
@@ -29,24 +43,198 @@ class Fitted(NamedTuple):
     interrupted: bool
 
 
+@on_device_of("X")
 def fit(
     design: Design | Network,
     X: Array,
     y: Array,
     *,
+    loss: str | losses.Huber = "squared",
+    C: float | str = "auto",
     n_networks: int | str = "auto",
+    validation: Any = None,
     init: Model | None = None,
-    checkpoint: Any = None,
-    **options: Any,
+    seed: int | None = 0,
+    sample_weight: Array = None,
+    checkpoint: FilePath | None = None,
+    backend: str = "auto",
+    method: Any = "auto",
+    **solver_options: Any,
 ) -> Fitted:
-    """`options` are `train`'s. Ctrl-C ends the fit with the best model so far, if there is one."""
-    net, interrupted = design.network() if isinstance(design, Design) else design, False
-    try:
-        model = train(net, X, y, **options)
-    except TrainingInterrupted as interrupt:
-        model, interrupted = interrupt.model, True
-    if isinstance(options.get("validation"), tuple):
-        return Fitted(model, [Judged(model, None)], interrupted)
-    strata = None if model.classes is None else y
-    split = holdout.split(np.arange(len(X)), holdout.default_count(len(X)), strata, options.get("seed", 0))
-    return Fitted(model, [Judged(model, split.held_out)] * bool(len(split.held_out)), interrupted)
+    """The arguments are `train`'s. Ctrl-C ends the fit with the best model so far, if there is one."""
+    options, loss = Options(choice.named(method), **solver_options), losses.checked(loss)
+    choice.check(options)
+    fixed_C, count, seed = _fixed_C(C), _count(n_networks), _seed(seed, checkpoint)
+    if init is not None:
+        warm.check(init, design, count)
+    some_net = design if isinstance(design, Network) else design.networks(rows=0)[0]
+    dataset = Dataset(some_net, X, y, validation, sample_weight, loss, backend, warm.classes_of(init, design))
+    if init is not None:
+        warm.check_task(init, dataset.encoding)
+    settings: dict[str, object] = {"the network": design, "loss": loss, "C": C, "n_networks": n_networks}
+    settings |= {
+        "seed": seed,
+        "backend": backend,
+        "validation": validation if np.isscalar(validation) else None,
+    }
+    settings |= {name: getattr(options, name) for name in DECIDING}
+    starts = {
+        f"init's network {number}": theta for number, (_, theta) in enumerate(init._members if init else ())
+    }
+    course = Course(options, Solver(checkpoint, dataset.identity | starts, settings))
+    context = Context(dataset, dataset.folds(seed), course, seed)
+    if init is not None:
+        return _Fit(_warm_trials(init, context, fixed_C), context, None, keeps_all=True).run()
+    nets = [design] if isinstance(design, Network) else design.networks(dataset.rows)
+    return _Fit(_cold_trials(nets, context, fixed_C), context, count).run()
+
+
+def _cold_trials(nets: list[Network], context: Context, C: float | None) -> list[Trial]:
+    """Adam and a fit with nothing to choose take one solve. Any other network walks."""
+    dataset, options = context.dataset, context.course.options
+    if C is not None and len(nets) == 1:
+        return [Single(nets[0], _holding_out(context, False), Recipe(C, None))]
+    recipe, baseline = Recipe(C or usual_C(dataset.loss, dataset.rows), None), constant_loss(dataset, nets[0])
+    if not (context.folds and math.isfinite(baseline)):
+        return [Single(next((net for net in nets if not is_linear(net)), nets[0]), context, recipe)]
+    if any(choice.adam_for(net, dataset.training(net, math.inf), options) for net in nets):
+        return [Single(net, _holding_out(context, True), recipe) for net in nets]
+    return [Walk(net, context, C, baseline) for net in nets]
+
+
+def _warm_trials(init: Model, context: Context, C: float | None) -> list[Trial]:
+    """Each network goes on as its last solve went: for as many iterations, or until held-out rows say so."""
+    recipes = init._recipes if C is None else [Recipe(C, None)] * len(init._members)
+    was_judged = (
+        C is None and init._recipes[0].iterations is None and init.path[0].validation_loss is not None
+    )
+    context = _holding_out(context, was_judged)
+    return [
+        Single(net, context, recipe, moved(theta, context.dataset.like))
+        for (net, theta), recipe in zip(init._members, recipes, strict=True)
+    ]
+
+
+def _holding_out(context: Context, by_default: bool) -> Context:
+    """A single solve has one fold at most."""
+    wanted = by_default or context.dataset.validation is not None
+    return replace(context, folds=context.folds[:1] if wanted else [])
+
+
+class _Fit:
+    """Any solve may be the last, so a model can be made from the state at any moment."""
+
+    def __init__(
+        self, trials: list[Trial], context: Context, count: int | None, keeps_all: bool = False
+    ) -> None:
+        self.trials, self.count, self.keeps_all = trials, count, keeps_all
+        self.dataset, self.course, self.folds = context.dataset, context.course, trials[0].context.folds
+        self.current, self.finished = trials[0], list[Outcome]()
+
+    def run(self) -> Fitted:
+        course, whole = self.course, False
+        try:
+            for number, trial in enumerate(self.trials):
+                self.current = trial
+                trial.explore(self.trials[:number])
+            for trial, copy in self._picks():
+                self.finished.append(trial.finish(copy))
+            whole = True
+        except Ended:
+            pass
+        except KeyboardInterrupt:
+            course.interrupted = True
+        finally:
+            course.close()
+        if course.latest is None:
+            raise KeyboardInterrupt
+        result = self._explained(self.finished[0].result) if whole else self._cut_short(course.latest)
+        if result.status is Status.NON_FINITE:
+            warn_caller(f"the network was not trained: {result.message}; scale the data", RuntimeWarning)
+        judged = [
+            Judged(self._model(kept, result), fold.held_out)
+            for number, fold in enumerate(self.folds)
+            if (kept := self._of_fold(number))
+        ]
+        return Fitted(self._model(self._kept(), result), judged, course.interrupted)
+
+    def _picks(self) -> list[Pick]:
+        if self.keeps_all:
+            return [Pick(trial, 0) for trial in self.trials]
+        return defaults.averaged(self.trials, self.count)
+
+    def _cut_short(self, latest: tuple[Network, Outcome]) -> Result:
+        """Keep what the last solve has, if its network has nothing else."""
+        (net, outcome), trial = latest, self.current
+        if trial.best is None and trial.net is net:
+            trial.adopt(outcome)
+        if self.course.interrupted:
+            return replace(outcome.result, status=Status.CALLBACK, message="interrupted")
+        return outcome.result
+
+    def _explained(self, result: Result) -> Result:
+        if result.status is not Status.MAX_ITER or result.nit == self.course.options.iteration_limit:
+            return result
+        return replace(
+            result, message=f"stopped early, after the {result.nit} iterations that go with this C"
+        )
+
+    def _kept(self) -> list[tuple[Trial, Array]]:
+        """A network that was not finished counts as its fold left it."""
+        picks = self._picks()
+        kept = [(trial, outcome.theta) for (trial, _), outcome in zip(picks, self.finished, strict=False)]
+        unfinished = ((trial, trial.weights(copy)) for trial, copy in picks[len(kept) :])
+        return kept + [(trial, theta) for trial, theta in unfinished if theta is not None]
+
+    def _of_fold(self, number: int) -> list[tuple[Trial, Array]]:
+        of_fold = ((trial, trial.weights(number)) for trial, copy in self._picks() if not copy)
+        return [(trial, theta) for trial, theta in of_fold if theta is not None]
+
+    def _model(self, kept: list[tuple[Trial, Array]], result: Result) -> Model:
+        dataset, (first, *others) = self.dataset, (Member(trial.net, theta) for trial, theta in kept)
+        path: list[PathRecord] = [record for trial in self.trials for record in trial.path]
+        recipes = tuple(trial.recipe for trial, _ in kept)
+        # Any other backend serves one library, and a model predicts on all of them.
+        backend = "array" if dataset.backend == "array" else "auto"
+        records, encoding = tuple(dict.fromkeys(path)), dataset.encoding
+        return Model(
+            first.net,
+            first.theta,
+            dataset.loss,
+            recipes[0].C,
+            records,
+            result,
+            encoding,
+            backend,
+            tuple(others),
+            recipes,
+        )
+
+
+def _fixed_C(C: Any) -> float | None:
+    if not isinstance(C, str):
+        _penalty(C)
+        return float(C)
+    if C != "auto":
+        raise ValueError(f"C must be a positive number or 'auto', not {C!r}")
+    return None
+
+
+def _count(n_networks: Any) -> int | None:
+    if isinstance(n_networks, str) and n_networks == "auto":
+        return None
+    if isinstance(n_networks, bool) or not isinstance(n_networks, Integral) or int(n_networks) < 1:
+        raise ValueError(f"n_networks must be 'auto' or a whole number from 1, not {n_networks!r}")
+    return int(n_networks)
+
+
+def _seed(seed: Any, checkpoint: FilePath | None) -> int:
+    if seed is None and checkpoint is not None:
+        raise ValueError("a checkpoint needs a seed, so that the fit that resumes it is the same fit")
+    if seed is None:
+        return int(np.random.default_rng().integers(2**32))
+    if isinstance(seed, bool) or not isinstance(seed, Integral):
+        raise TypeError(f"seed must be an integer or None, not {seed!r}")
+    if int(seed) < 0:
+        raise ValueError(f"seed must be at least 0, not {seed}")
+    return int(seed)

@@ -1,14 +1,14 @@
-"""The short way to write hidden layers, such as conv32x5,pool2,128, and the default ones."""
+"""The short way to write hidden layers, such as conv32x5,pool2,128, and the default ones for images."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agd.nn.layers import Conv, Dense, Layer, MaxPool, Shape
+import numpy as np
 
-# docs/command.md has the measurements behind these.
-FOR_TABLES = "64,64"
-TABLE_ACTIVATION, IMAGE_ACTIVATION = "tanh", "relu"
+from agd.nn.layers import Conv, Dense, Layer, MaxPool, Shape
+from agd.nn.network import Network
+
 # The default network halves images until no side is longer than this.
 LAST_SIDE = 4
 # Beyond this side the first convolution takes every second position, which quarters the work.
@@ -26,10 +26,8 @@ def parse(text: str) -> list[str]:
     return words
 
 
-def default(shape: Shape) -> list[str]:
+def for_images(shape: Shape) -> list[str]:
     """On 28×28 images this is Wang, Tan and Lin's 4-layer network."""
-    if len(shape) == 1:
-        return parse(FOR_TABLES)
     short, long = sorted(shape[:2])
     words = ["conv32x5"]
     if long > LONGEST_SIDE_WITHOUT_STRIDE:
@@ -44,9 +42,8 @@ def default(shape: Shape) -> list[str]:
     return words
 
 
-def layers(words: Sequence[str], shape: Shape) -> list[Layer]:
+def layers(words: Sequence[str], shape: Shape, activation: str) -> list[Layer]:
     """Return the layers for rows of this shape; an error names the layer as it was written."""
-    activation = TABLE_ACTIVATION if len(shape) == 1 else IMAGE_ACTIVATION
     built: list[Layer] = []
     for number, word in enumerate(words, 1):
         layer = _layer(number, word)
@@ -57,6 +54,31 @@ def layers(words: Sequence[str], shape: Shape) -> list[Layer]:
             raise ValueError(f"hidden layer {number}, {word}: {error}{advice * (len(shape) == 1)}") from None
         built.append(layer if isinstance(layer, MaxPool) else replace(layer, activation=activation))
     return built
+
+
+def describe(net: Network) -> str:
+    """Such as "64,64 tanh" or "linear"."""
+    words = words_of(net)
+    return f"{','.join(words)} {activation_of(net)}" if words else "linear"
+
+
+def words_of(net: Network) -> list[str]:
+    """A window that is not square, and padding, have no words of their own."""
+    return [_word(layer) for layer in net.layers[:-1] if isinstance(layer, Dense | Conv | MaxPool)]
+
+
+def activation_of(net: Network) -> str:
+    return next(layer.activation for layer in net.layers if isinstance(layer, Dense | Conv))
+
+
+def _word(layer: Dense | Conv | MaxPool) -> str:
+    if isinstance(layer, Dense):
+        return str(layer.units)
+    size = int(np.max(layer.size))
+    if isinstance(layer, MaxPool):
+        return f"pool{size}"
+    stride = int(np.max(layer.stride))
+    return f"conv{layer.filters}{f'x{size}' * (size != 3)}{f'/{stride}' * (stride != 1)}"
 
 
 def _layer(number: int, word: str) -> Dense | Conv | MaxPool:

@@ -1,41 +1,41 @@
 """The fitted model."""
 
 import os
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 from array_api_compat import array_namespace, device
 
-from agd.arrays import Array, on_device_of, to_host
+from agd.arrays import Array, from_host, on_device_of, to_host, widest_float
 from agd.io.atomic import FilePath
-from agd.io.model_file import read_model_file, write_model_file
+from agd.io.model_file import Tensors, read_model_file, write_model_file
 from agd.nn import data
+from agd.nn.losses import Huber
 from agd.nn.network import Network
+from agd.nn.sensitivity import input_jacobian
 from agd.optimize import Result
 from agd.training import probabilities, storage
 from agd.training.chunks import spans
 from agd.training.encoding import Encoding
 from agd.training.labels import Labels
-from agd.training.selection import PathRecord
-
-
-class Member(NamedTuple):
-    net: Network
-    theta: Array
+from agd.training.selection import PathRecord, Recipe
+from agd.training.storage import Description, Member
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     """A network `net` and its weights `theta`, as `agd.train` and `agd.load` return them.
 
-    `theta` is the iterate with the least held-out loss, or the last if no rows were held out.
-    `path` has a record for each `C` tried, and `result` is the solver's account of the run.
+    `path` has a record for each `C` tried, and `result` is the solver's account of the solve that gave
+    `theta`. A model from the command or an estimator may average several networks: these are the first's.
     """
 
     net: Network
     theta: Array = field(repr=False)
-    loss: str
+    loss: str | Huber
     C: float
     path: tuple[PathRecord, ...] = field(repr=False)
     result: Result = field(repr=False)
@@ -43,15 +43,17 @@ class Model:
     _backend: str = field(default="auto", repr=False)
     # Further networks, with the same inputs and outputs. Values and probabilities are averaged over all.
     _others: tuple[Member, ...] = field(default=(), repr=False)
-    # The weights as they were last needed in another library, device or dtype.
-    _moved: list[Array] = field(default_factory=list, init=False, repr=False)
+    # How each network's last solve was run, for a warm start to do the same.
+    _recipes: tuple[Recipe, ...] = field(default=(), repr=False)
+    # The networks as they were last needed in another library, device or dtype.
+    _moved: list[Sequence[Member]] = field(default_factory=list, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if len(self._recipes) != len(self._members):
+            object.__setattr__(self, "_recipes", (Recipe(self.C, None),) * len(self._members))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, tuple(getattr(self, part.name) for part in fields(self) if part.init)
-
-    @property
-    def _members(self) -> tuple[Member, ...]:
-        return Member(self.net, self.theta), *self._others
 
     @property
     def classes(self) -> Labels | None:
@@ -59,55 +61,132 @@ class Model:
         return self._encoding.classes
 
     @on_device_of("X")
-    def predict(self, X: Array) -> Array:
-        """Return a label or the values for each row, shaped like the training y and on X's device."""
-        return self._encoding.decode(self._outputs(X))
+    def predict(self, X: Array, return_std: bool = False) -> Any:
+        """Return a label or the values for each row, shaped like the training y and on X's device.
+
+        With `return_std`, also return the standard deviation of the networks' values: 0 for one network.
+        """
+        if return_std:
+            self._require_numbers("return_std")
+            return self.predict(X), self._in_chunks(X, self._spread)
+        averages_classes = self.classes is not None and self._others
+        return self._encoding.decode(
+            self._in_chunks(X, self._probabilities if averages_classes else self._mean)
+        )
 
     @on_device_of("X")
     def predict_proba(self, X: Array) -> Array:
         """Return each row's probability of each of `classes`."""
         if self.classes is None:
             raise ValueError("predict_proba needs a model of classes, but this one was fit to numbers")
-        z = self._outputs(X)
-        return (
-            probabilities.softmax(z)
-            if self.loss == "cross_entropy"
-            else probabilities.nearest_distribution(z)
-        )
+        return self._in_chunks(X, self._probabilities)
+
+    @on_device_of("X")
+    def input_gradient(self, X: Array) -> Array:
+        """Return the derivatives of the values, or of the probabilities, as (rows, outputs, inputs).
+
+        They are in the data's own units. An image's inputs are flat.
+        """
+        features = self._encoding.features
+        if features is not None and not features.is_plain:
+            raise ValueError(
+                "input_gradient needs a model whose inputs are numeric columns, but this one encodes "
+                "text, dates or gaps"
+            )
+        return self._in_chunks(X, self._gradient)
 
     def save(self, path: FilePath) -> None:
         """Write the model to exactly `path`. If that fails, a file already there stays whole."""
-        parts = storage.Parts(self.net, self.theta, self.loss, self.C, self.path, self.result, self._encoding)
-        write_model_file(path, *storage.describe(parts))
+        write_model_file(path, *self._described())
 
-    def _outputs(self, X: Array) -> Array:
-        X = self._encoding.select(X, self.net)
-        parts = [self._forward(X[span, ...], span.start) for span in spans(X)]
-        return parts[0] if len(parts) == 1 else array_namespace(X).concat(parts)
+    def export(self, path: FilePath) -> None:
+        """Write the model as ONNX, with its scaling and averaging. This needs the `onnx` extra."""
+        from agd.training.exporting import export
 
-    def _forward(self, X: Array, first_row: int) -> Array:
-        X = self._encoding.encode(X, self.net, self._is_float32)
-        data.require_finite("X", X, first_row)
-        return self.net.forward(self._theta_beside(X), X, backend=self._backend)
+        export(self._members, self.loss, self._encoding, path)
+
+    @cached_property
+    def _members(self) -> tuple[Member, ...]:
+        return Member(self.net, self.theta), *self._others
+
+    def _described(self) -> tuple[Description, Tensors]:
+        parts = self._members, self._recipes, self.loss, self.path, self.result, self._encoding
+        return storage.describe(storage.Parts(*parts))
+
+    def _require_numbers(self, name: str) -> None:
+        if self.classes is not None:
+            raise ValueError(f"{name} needs a model of numbers, but this one was fit to classes")
+
+    def _in_chunks(self, X: Array, compute: Callable[[Array], Array]) -> Array:
+        X, parts = self._encoding.select(X, self.net), []
+        for span in spans(X):
+            rows = self._encoding.encode(X[span, ...], self.net, self._is_float32)
+            data.require_finite("X", rows, span.start)
+            parts.append(compute(rows))
+        return parts[0] if len(parts) == 1 else array_namespace(parts[0]).concat(parts)
+
+    def _outputs(self, X: Array) -> list[Array]:
+        return [net.forward(theta, X, backend=self._backend) for net, theta in self._beside(X)]
+
+    def _mean(self, X: Array) -> Array:
+        return _mean(self._outputs(X))
+
+    def _probabilities(self, X: Array) -> Array:
+        return _mean([probabilities.of(self.loss, z) for z in self._outputs(X)])
+
+    def _spread(self, X: Array) -> Array:
+        outputs, targets = self._outputs(X), self._encoding.targets
+        xp = array_namespace(X)
+        spread = xp.std(xp.stack(outputs), axis=0)
+        if targets is not None:
+            spread = replace(targets, mean=0 * targets.mean).undo(spread)
+        return spread[:, 0] if self._encoding.flat else spread
+
+    def _gradient(self, X: Array) -> Array:
+        jacobians = [input_jacobian(net, theta, X) for net, theta in self._beside(X)]
+        if self.classes is not None:
+            pairs = zip(self._outputs(X), jacobians, strict=True)
+            jacobians = [probabilities.chained(self.loss, z, jacobian) for z, jacobian in pairs]
+        gradient, inputs, targets = _mean(jacobians), self._encoding.inputs, self._encoding.targets
+        if inputs is None and targets is None:
+            return gradient
+        gradient = array_namespace(gradient).astype(gradient, widest_float(gradient))
+        factors = np.ones((1, 1)) if targets is None else targets.deviation[:, None]
+        if inputs is not None:
+            factors = factors / np.where(inputs.deviation, inputs.deviation, np.inf)
+        return gradient * from_host(factors, gradient)
 
     @cached_property
     def _is_float32(self) -> bool:
         return bool(self.theta.dtype == array_namespace(self.theta).float32)
 
-    def _theta_beside(self, X: Array) -> Array:
+    def _beside(self, X: Array) -> Sequence[Member]:
         dtype, place = data.compute_dtype(X), device(X)
-        for theta in (self.theta, *self._moved):
+        for members in (self._members, *self._moved):
+            theta = members[0].theta
             if type(theta) is type(X) and theta.dtype == dtype and device(theta) == place:
-                return theta
-        theta = array_namespace(X).asarray(to_host(self.theta).copy(), dtype=dtype, device=place)
-        self._moved[:] = [theta]
-        return theta
+                return members
+        members = [Member(net, moved(theta, X)) for net, theta in self._members]
+        self._moved[:] = [members]
+        return members
+
+
+def moved(theta: Array, X: Array) -> Array:
+    """Return a copy in X's library, on its device and in the dtype that it computes in."""
+    return array_namespace(X).asarray(to_host(theta).copy(), dtype=data.compute_dtype(X), device=device(X))
+
+
+def _mean(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else sum(arrays[1:], arrays[0]) / len(arrays)
 
 
 def load(path: FilePath) -> Model:
-    """Return the model that `Model.save` or `agd train` wrote. Nothing in the file is run as code."""
-    description, tensors = read_model_file(path)
+    return rebuilt(path, *read_model_file(path))
+
+
+def rebuilt(path: FilePath, description: Description, tensors: Tensors) -> Model:
     try:
-        return Model(*storage.rebuild(description, tensors))
+        members, recipes, loss, records, result, encoding = storage.rebuild(description, tensors)
     except (KeyError, TypeError, ValueError) as fault:
         raise ValueError(f"{os.fspath(path)} does not describe a whole model: {fault!r}") from None
+    return Model(*members[0], loss, recipes[0].C, records, result, encoding, "auto", members[1:], recipes)

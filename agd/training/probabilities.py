@@ -3,6 +3,19 @@
 from array_api_compat import array_namespace, device
 
 from agd.arrays import Array
+from agd.nn.losses import Huber
+
+
+def of(loss: str | Huber, z: Array) -> Array:
+    return softmax(z) if loss == "cross_entropy" else nearest_distribution(z)
+
+
+def chained(loss: str | Huber, z: Array, jacobian: Array) -> Array:
+    """Turn ∂z/∂x, of shape (rows, classes, inputs), into the derivatives of the probabilities."""
+    xp, p = array_namespace(z), of(loss, z)
+    weights = (p if loss == "cross_entropy" else xp.astype(p > 0, p.dtype))[:, :, None]
+    mean = xp.sum(weights * jacobian, axis=1, keepdims=True) / xp.sum(weights, axis=1, keepdims=True)
+    return weights * (jacobian - mean)
 
 
 def softmax(z: Array) -> Array:

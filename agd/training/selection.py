@@ -13,15 +13,24 @@ PATIENCE_SHARE = 0.4
 FULL_BATCH_PATIENCE = 80
 # A fall smaller than this share of the loss is no gain.
 GAIN = 0.01
+EARLY_STOP = "stopped early: the held-out loss"
 
 
 @dataclass(frozen=True)
 class PathRecord:
-    """One value of `C`: the iteration whose weights were kept, and their loss on any held-out rows."""
+    """One `C` on one network: the iteration whose weights were kept, and their loss on held-out rows."""
 
     C: float
     validation_loss: float | None
     iteration: int
+    network: str
+
+
+class Recipe(NamedTuple):
+    """How a solve is run: its `C`, and its iterations if it is stopped early."""
+
+    C: float
+    iterations: int | None
 
 
 class Candidate(NamedTuple):
@@ -82,4 +91,8 @@ class Selection:
         self.scoring = False
 
     def stop_reason(self) -> str | None:
-        return f"stopped early: the held-out loss {self.plateau}" if self.plateau.reached else None
+        return f"{EARLY_STOP} {self.plateau}" if self.plateau.reached else None
+
+    @staticmethod
+    def gave(message: str) -> bool:
+        return message.startswith(EARLY_STOP)

@@ -8,11 +8,12 @@ from agd.arrays import Array, to_host
 from agd.io.model_file import Tensors
 from agd.nn import data
 from agd.nn.layers import Conv, Dense, Layer, MaxPool, Rescale
+from agd.nn.losses import Huber, checked, name_of
 from agd.nn.network import Network
 from agd.optimize import Result, Status
-from agd.training import stored_encoding
+from agd.training import hidden, stored_encoding
 from agd.training.encoding import Encoding
-from agd.training.selection import PathRecord
+from agd.training.selection import PathRecord, Recipe
 
 Description = dict[str, Any]
 
@@ -20,11 +21,15 @@ LAYER_TYPES: dict[str, type[Layer]] = {"dense": Dense, "conv": Conv, "max_pool":
 RESULT_FIELDS = ("nit", "nfev", "njev", "message", "method")
 
 
-class Parts(NamedTuple):
+class Member(NamedTuple):
     net: Network
     theta: Array
-    loss: str
-    C: float
+
+
+class Parts(NamedTuple):
+    members: tuple[Member, ...]
+    recipes: tuple[Recipe, ...]
+    loss: str | Huber
     path: tuple[PathRecord, ...]
     result: Result
     encoding: Encoding
@@ -32,33 +37,55 @@ class Parts(NamedTuple):
 
 def describe(parts: Parts) -> tuple[Description, Tensors]:
     """No time is recorded, so that the same fit gives the same file."""
-    net, theta, loss, C, path, result, encoding = parts
-    layers = [_describe_layer(layer) for layer in net.layers]
+    members, recipes, loss, path, result, encoding = parts
+    first, *others = (
+        _describe_member(net, recipe) for (net, _), recipe in zip(members, recipes, strict=True)
+    )
     summary = {name: getattr(result, name) for name in RESULT_FIELDS}
     description = {
-        "network": {"input_shape": net.input_shape, "layers": layers},
-        "loss": loss,
-        "C": _number(C),
+        **first,
+        "others": others,
+        "loss": name_of(loss),
+        "delta": loss.delta if isinstance(loss, Huber) else None,
         "path": [{name: _number(value) for name, value in asdict(record).items()} for record in path],
         "result": {**summary, "fun": _number(result.fun), "status": result.status.name},
     }
     encoded, tensors = stored_encoding.describe(encoding)
-    return description | encoded, {"theta": to_host(theta)} | tensors
+    weights = {_tensor_name(number): to_host(theta) for number, (_, theta) in enumerate(members)}
+    return description | encoded, weights | tensors
 
 
 def rebuild(description: Description, tensors: Tensors) -> Parts:
-    network = description["network"]
-    net = Network(network["input_shape"], [_layer(layer) for layer in network["layers"]])
-    data.require_shape("theta", tensors["theta"], (net.size,))
-    encoding = stored_encoding.rebuild(description, tensors, net)
-    path = tuple(_path_record(record) for record in description["path"])
-    result = _result(description["result"])
-    return Parts(net, tensors["theta"], description["loss"], float(description["C"]), path, result, encoding)
+    described = [description, *description.get("others", [])]
+    members = tuple(_member(each["network"], tensors, number) for number, each in enumerate(described))
+    recipes = tuple(Recipe(float(each["C"]), each.get("iterations")) for each in described)
+    first = members[0].net
+    if any((net.input_shape, net.outputs) != (first.input_shape, first.outputs) for net, _ in members):
+        raise ValueError("its networks differ in their inputs or outputs")
+    loss = Huber(description["delta"]) if description["loss"] == "huber" else checked(description["loss"])
+    path = tuple(_path_record(record, first) for record in description["path"])
+    encoding = stored_encoding.rebuild(description, tensors, first)
+    return Parts(members, recipes, loss, path, _result(description["result"]), encoding)
 
 
-def _number(value: float | None) -> float | str | None:
+def _tensor_name(number: int) -> str:
+    return f"theta.{number}" if number else "theta"
+
+
+def _describe_member(net: Network, recipe: Recipe) -> Description:
+    network = {"input_shape": net.input_shape, "layers": [_describe_layer(layer) for layer in net.layers]}
+    return {"network": network, "C": _number(recipe.C), "iterations": recipe.iterations}
+
+
+def _member(network: Description, tensors: Tensors, number: int) -> Member:
+    net, name = Network(network["input_shape"], list(map(_layer, network["layers"]))), _tensor_name(number)
+    data.require_shape(name, tensors[name], (net.size,))
+    return Member(net, tensors[name])
+
+
+def _number(value: Any) -> Any:
     """JSON has no infinity, and `float` reads it back from text."""
-    return value if value is None or math.isfinite(value) else str(value)
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _describe_layer(layer: Layer) -> Description:
@@ -73,9 +100,9 @@ def _layer(described: Description) -> Layer:
     return LAYER_TYPES[name](**options)
 
 
-def _path_record(described: Description) -> PathRecord:
-    loss = described["validation_loss"]
-    return PathRecord(float(described["C"]), None if loss is None else float(loss), described["iteration"])
+def _path_record(described: Description, net: Network) -> PathRecord:
+    C, loss, name = float(described["C"]), described["validation_loss"], described.get("network")
+    return PathRecord(C, loss and float(loss), described["iteration"], name or hidden.describe(net))
 
 
 def _result(described: Description) -> Result:

@@ -1,26 +1,15 @@
 """`agd.train`."""
 
-import math
-import warnings
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
-from agd.arrays import Array, on_device_of
+from agd.arrays import Array
+from agd.io.atomic import FilePath
+from agd.nn.losses import Huber
 from agd.nn.network import Network
-from agd.optimize import Interrupted, Options, Record, Result, Status, solve
-from agd.training import choice
-from agd.training.adam import quieter
-from agd.training.dataset import Dataset
+from agd.optimize import Record
+from agd.training.fitting import fit
 from agd.training.model import Model
-from agd.training.passes import Passes, patience_in_passes
-from agd.training.selection import FULL_BATCH_PATIENCE, PathRecord, Selection
-
-# Cross-entropy grows overconfident under a weak penalty, where squared loss only gains from one.
-# docs/training.md has the measurements.
-C_PER_ROW = {"cross_entropy": 1.0, "squared": 10.0}
-# Counting fewer rows than this, the penalty flattens even a pattern that has no noise.
-FEWEST_ROWS_FOR_C = 1000
 
 
 class TrainingInterrupted(KeyboardInterrupt):
@@ -34,18 +23,19 @@ class TrainingInterrupted(KeyboardInterrupt):
         return "the best model so far is this exception's .model"
 
 
-@on_device_of("X")
 def train(
     net: Network,
     X: Array,
     y: Array,
     *,
-    loss: str = "squared",
+    loss: str | Huber = "squared",
     C: float | str = "auto",
     method: Any = "auto",
     validation: tuple[Array, Array] | float | None = None,
+    init: Model | None = None,
     seed: int | None = 0,
     sample_weight: Array = None,
+    checkpoint: FilePath | None = None,
     backend: str = "auto",
     line_search: Any = None,
     bounds: Any = None,
@@ -60,61 +50,48 @@ def train(
 
     It minimises `agd.objective(net, X, y, loss=loss, C=C, sample_weight=sample_weight)`. For a network
     of several outputs, a `y` of one value a row holds class labels: whole numbers or text.
-    `C="auto"` is the number of training rows (at least 1,000), times 10 for squared loss.
 
+    `C="auto"` walks from a strong penalty to a weak one, chooses on held-out rows and refits on all rows.
     `validation` is `(X, y)`, a fraction of the rows, or None, which holds rows out only when `C="auto"`.
-    With held-out rows the model is the iterate that does best on them, and training stops once their
-    loss no longer falls, unless `max_iter` or `tol` is given. `seed` draws those rows and the starting
-    weights. The remaining options are `agd.minimize`'s.
+    With a number for `C` and held-out rows, the model is the iterate that does best on them, and training
+    stops once their loss no longer falls, unless `max_iter` or `tol` is given.
 
-    `method` may also be "adam" or an `agd.Adam`, which trains on shuffled batches and which "auto" picks
-    for convolutions and large data. Its iterations are passes over the rows and its evaluations are
-    batches. It takes no `tol`, `bounds` or `line_search`, and never reports convergence.
+    `init` is an earlier model of `net` to go on from, whose classes and `C` carry over. `seed` draws the
+    held-out rows and the starting weights. `checkpoint` is a file that is saved as the fit goes, and from
+    which the same call resumes.
+
+    The remaining options are `agd.minimize`'s: `max_iter` and `tol` for each solve, `max_time` and
+    `max_evals` for the whole fit. `method` may also be "adam" or an `agd.Adam`, which "auto" picks for
+    convolutions and large data. Its iterations are passes over the rows and its evaluations are batches.
+    It takes no `tol`, `bounds` or `line_search`, trains at one `C`, and never reports convergence.
 
     On Ctrl-C the KeyboardInterrupt has the best model so far as its `model`.
     """
-    method = choice.named(method)
-    options = Options(method, line_search, bounds, tol, max_iter, max_evals, max_time, callback, progress)
-    choice.check(options)
-    _check(net, C, seed)
-    dataset = Dataset(net, X, y, validation, sample_weight, loss, backend)
-    held_out = dataset.hold_out(seed) if validation is not None or isinstance(C, str) else None
-    C = automatic_C(loss, len(dataset.training_rows)) if isinstance(C, str) else C
-    objective = dataset.training(C)
-    theta, adam = net.init(seed, like=dataset.X), choice.adam_for(net, objective, options)
-    patience = FULL_BATCH_PATIENCE if adam is None else patience_in_passes(adam, objective.rows)
-    stops_early = max_iter is None and tol is None
-    selection = None if held_out is None else Selection(held_out, patience if stops_early else math.inf)
-    try:
-        if adam is None:
-            result = solve(objective, theta, options, selection)
-        else:
-            result = Passes(objective, quieter(net, theta), adam, options, selection, seed).finish()
-    except Interrupted as interrupt:
-        raise TrainingInterrupted(_model(dataset, float(C), interrupt.result, selection)) from None
-    if result.status is Status.NON_FINITE:
-        warnings.warn(f"the network was not trained: {result.message}; scale the data", RuntimeWarning, 3)
-    return _model(dataset, float(C), result, selection)
-
-
-def automatic_C(loss: str, training_rows: int) -> float:
-    return C_PER_ROW[loss] * max(training_rows, FEWEST_ROWS_FOR_C)
-
-
-def _check(net: Network, C: object, seed: object) -> None:
     if not isinstance(net, Network):
         raise TypeError(f"net must be an agd.Network, such as agd.mlp returns, not {type(net).__name__}")
-    if isinstance(C, str) and C != "auto":
-        raise ValueError(f"C must be a positive number or 'auto', not {C!r}")
-    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral)):
-        raise TypeError(f"seed must be an integer or None, not {seed!r}")
-    if seed is not None and int(seed) < 0:
-        raise ValueError(f"seed must be at least 0, not {seed}")
-
-
-def _model(dataset: Dataset, C: float, result: Result, selection: Selection | None) -> Model:
-    loss, iteration, theta = (selection and selection.best) or (None, result.nit, result.x)
-    # Any other backend serves one library, and a model predicts on all of them.
-    backend = "array" if dataset.backend == "array" else "auto"
-    path = (PathRecord(C, loss, iteration),)
-    return Model(dataset.net, theta, dataset.loss, C, path, result, dataset.encoding, backend)
+    fitted = fit(
+        net,
+        X,
+        y,
+        loss=loss,
+        C=C,
+        n_networks=1 if init is None else "auto",
+        method=method,
+        validation=validation,
+        init=init,
+        seed=seed,
+        sample_weight=sample_weight,
+        checkpoint=checkpoint,
+        backend=backend,
+        line_search=line_search,
+        bounds=bounds,
+        tol=tol,
+        max_iter=max_iter,
+        max_evals=max_evals,
+        max_time=max_time,
+        callback=callback,
+        progress=progress,
+    )
+    if fitted.interrupted:
+        raise TrainingInterrupted(fitted.model)
+    return fitted.model

@@ -7,13 +7,13 @@ from agd.training import hidden
 
 
 def test_each_word_is_a_layer():
-    assert hidden.layers(hidden.parse("Conv8x5/2, pool3,conv4,16"), (20, 20, 3)) == [
+    assert hidden.layers(hidden.parse("Conv8x5/2, pool3,conv4,16"), (20, 20, 3), "relu") == [
         Conv(8, 5, stride=2, padding="same", activation="relu"),
         MaxPool(3),
         Conv(4, 3, padding="same", activation="relu"),
         Dense(16, "relu"),
     ]
-    assert hidden.layers(hidden.parse("5"), (3,)) == [Dense(5, "tanh")]
+    assert hidden.layers(hidden.parse("5"), (3,), "tanh") == [Dense(5, "tanh")]
 
 
 @pytest.mark.parametrize(
@@ -28,11 +28,11 @@ def test_each_word_is_a_layer():
 )
 def test_an_error_names_the_layer(text, shape, message):
     with pytest.raises(ValueError, match=message):
-        hidden.layers(hidden.parse(text), shape)
+        hidden.layers(hidden.parse(text), shape, "relu")
 
 
 def test_the_default_for_digits():
-    assert ",".join(hidden.default((28, 28, 1))) == "conv32x5,pool2,conv64,pool2,conv64,pool2"
+    assert ",".join(hidden.for_images((28, 28, 1))) == "conv32x5,pool2,conv64,pool2,conv64,pool2"
 
 
 @given(st.integers(1, 2000), st.integers(1, 2000))
@@ -41,6 +41,6 @@ def test_the_default_for_digits():
 @example(8, 8)
 def test_the_default_fits_any_image_and_stays_small(height, width):
     shape = (height, width, 3)
-    net = Network(shape, hidden.layers(hidden.default(shape), shape))
+    net = Network(shape, hidden.layers(hidden.for_images(shape), shape, "relu"))
     assert net.outputs <= 4 * 4 * 64
     assert net.size < 400_000

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agd.training.holdout import default_count, split
+from agd.training.holdout import default_count, fold_count, split
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=8), st.floats(0, 1), st.integers(0, 99))
@@ -26,3 +26,10 @@ def test_the_seed_draws_the_rows():
 @pytest.mark.parametrize(("rows", "count"), [(9, 0), (10, 2), (1000, 200), (1500, 200), (20000, 2000)])
 def test_default_count(rows, count):
     assert default_count(rows) == count
+
+
+@given(st.integers(10, 3000), st.integers(0, 9))
+def test_no_row_is_held_out_twice(rows, seed):
+    count, labels = default_count(rows), np.arange(rows) % 2
+    held = [split(np.arange(rows), count, labels, seed, fold).held_out for fold in range(fold_count(rows))]
+    assert len(set(np.concatenate(held))) == count * len(held) >= min(rows - 4, 1000)

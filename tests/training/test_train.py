@@ -19,8 +19,8 @@ WORDS = np.array(["ant", "bee", "cat"])
 
 @pytest.fixture
 def train(backend):
-    def train(net, X, y, **options):
-        return agd.train(net, backend.asarray(X), y, backend=backend.kernels, **options)
+    def train(net, X, y, C=1000.0, **options):
+        return agd.train(net, backend.asarray(X), y, C=C, backend=backend.kernels, **options)
 
     return train
 
@@ -50,22 +50,6 @@ def test_a_fixed_C_minimises_the_objective_on_all_rows(backend, train):
     np.testing.assert_allclose(backend.numpy(model.theta), ridge, atol=1e-6)
     assert model.result.success
     assert [(record.C, record.validation_loss) for record in model.path] == [(0.5, None)]
-
-
-@pytest.mark.parametrize(
-    ("copies", "validation", "loss", "C"),
-    [
-        (20, None, "squared", 21600),
-        (20, 0.25, "cross_entropy", 1800),
-        (20, (X, NUMBERS), "cross_entropy", 2400),
-        (1, None, "cross_entropy", 1000),
-    ],
-)
-def test_automatic_C_follows_the_training_rows(copies, validation, loss, C):
-    inputs, y = np.tile(X, (copies, 1)), np.tile(NUMBERS, copies)
-    model = agd.train(CLASSIFIER, inputs, y, loss=loss, validation=validation, max_iter=1)
-    assert model.C == model.path[0].C == C
-    assert model.path[0].validation_loss is not None
 
 
 def test_a_few_rows_are_all_used():
@@ -170,8 +154,9 @@ def test_weights_count_in_the_held_out_loss(backend, train):
 
 def test_rows_of_no_weight_are_as_good_as_absent(backend, train):
     kept = np.arange(len(X)) % 3 > 0
-    weighted = train(REGRESSOR, X, np.where(kept, Y, 1e6), sample_weight=backend.asarray(kept), max_iter=5)
-    dropped = train(REGRESSOR, X[kept], Y[kept], max_iter=5)
+    options = {"validation": 0.2, "max_iter": 5}
+    weighted = train(REGRESSOR, X, np.where(kept, Y, 1e6), sample_weight=backend.asarray(kept), **options)
+    dropped = train(REGRESSOR, X[kept], Y[kept], **options)
     np.testing.assert_allclose(held_out_losses(weighted), held_out_losses(dropped), rtol=1e-9)
 
 
@@ -210,6 +195,8 @@ def test_the_options_of_minimize_reach_the_solver(capsys):
         REGRESSOR,
         X,
         Y,
+        C=1000,
+        validation=0.2,
         method="gd",
         line_search=agd.Backtracking(beta=0.1),
         bounds=agd.Bounds(-0.2, 0.2),

@@ -1,0 +1,292 @@
+"""scikit-learn estimators, which scale the data and choose the network themselves."""
+
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from array_api_compat import array_namespace, is_array_api_obj
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted
+
+from agd.arrays import Array, to_host, widest_float
+from agd.io.atomic import FilePath
+from agd.io.model_file import write_model_file
+from agd.nn.arguments import positive_integer
+from agd.nn.losses import Huber
+from agd.training import stored_options
+from agd.training.coefficients import in_own_units
+from agd.training.features import is_frame
+from agd.training.model import Model
+from agd.training.scaled import prepare
+from agd.training.storage import Description
+from agd.training.train import TrainingInterrupted
+
+
+class _MLP(BaseEstimator):
+    _classifies: ClassVar[bool]
+    model_: Model
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = "auto",
+        activation: str = "auto",
+        *,
+        C: float | str = "auto",
+        method: Any = "auto",
+        loss: str | Huber = "squared",
+        n_networks: int | str = "auto",
+        max_iter: int | None = None,
+        tol: float | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        backend: str = "auto",
+        verbose: bool | int = False,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.C = C
+        self.method = method
+        self.loss = loss
+        self.n_networks = n_networks
+        self.max_iter = max_iter
+        self.tol = tol
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.backend = backend
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, validation: Any = None) -> Self:
+        """Fit to an array, a data frame or a sparse matrix, in the data's own units.
+
+        `validation` is `(X, y)`, a fraction of the rows, or None for folds of our choosing. After an
+        error the estimator is as it was; after Ctrl-C it has the best model so far.
+        """
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        init = getattr(self, "model_", None) if self.warm_start else None
+        X = self._rows(X, fitted=init is not None)
+        scaled = prepare(
+            X,
+            self._targets(y),
+            self._classifies,
+            words=_words(self.hidden_layer_sizes),
+            activation=self.activation,
+            seed=_seed(self.random_state),
+            sample_weight=None if sample_weight is None else _as_array(sample_weight),
+            validation=validation,
+            init=init,
+        )
+        passed = "C", "method", "loss", "n_networks", "max_iter", "tol", "max_time", "backend"
+        fitted = scaled.run(progress=bool(self.verbose), **{name: getattr(self, name) for name in passed})
+        self.model_ = fitted.model
+        if init is None:
+            named = is_frame(X) and all(isinstance(name, str) for name in X.columns)
+            self._note_columns(X.shape[1], list(X.columns) if named else None)
+        if fitted.interrupted:
+            raise TrainingInterrupted(fitted.model)
+        return self
+
+    def input_gradient(self, X: Any) -> Array:
+        """Return the derivatives of the values, or probabilities, as (rows, outputs, inputs)."""
+        return self._model.input_gradient(self._rows(X))
+
+    def save(self, path: FilePath) -> None:
+        """Write a model file, from which `agd.load` returns this estimator."""
+        description, tensors = self._model._described()
+        names = getattr(self, "feature_names_in_", None)
+        description["estimator"] = {
+            "parameters": {name: stored_options.describe(value) for name, value in self.get_params().items()},
+            "columns": self.n_features_in_,
+            "names": None if names is None else names.tolist(),
+        }
+        write_model_file(path, description, tensors)
+
+    def export(self, path: FilePath) -> None:
+        """Write the model as ONNX."""
+        self._model.export(path)
+
+    @property
+    def n_iter_(self) -> int:
+        """The iterations of the first network's last solve."""
+        return self._model.result.nit
+
+    @property
+    def coefs_(self) -> list[Any]:
+        """The first network's weights, for data in its own units."""
+        return [W for W, _ in in_own_units(self._model)]
+
+    @property
+    def intercepts_(self) -> list[Any]:
+        """The first network's biases, for data in its own units."""
+        return [b for _, b in in_own_units(self._model)]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = not self._classifies
+        return tags
+
+    @property
+    def _model(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self.model_
+
+    def _note_columns(self, count: int, names: list[str] | None) -> None:
+        self.n_features_in_ = count
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _rows(self, X: Any, fitted: bool = True) -> Any:
+        """A frame's columns are matched by name later. Other libraries' arrays stay where they are."""
+        if is_frame(X):
+            return X
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size
+        # A model of a table with text in it may be given the same cells as an array.
+        takes_text = fitted and (features := self._model._encoding.features) and not features.is_plain
+        if not (is_plain or _is_foreign(X)):
+            dtype = None if takes_text else "numeric"
+            X = check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, estimator=self)
+        if X.ndim != 2:
+            raise ValueError(f"X must have shape (rows, columns), not {tuple(X.shape)}")
+        if fitted and X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        return X
+
+    def _targets(self, y: Any) -> Any:
+        return y if hasattr(y, "iloc") else _as_array(y)
+
+
+class MLPRegressor(RegressorMixin, _MLP):
+    """A neural network for numbers, with nothing to tune.
+
+    It scales the data, tries a few networks and a linear model, chooses the penalty `C` on held-out rows,
+    and averages the best. `hidden_layer_sizes`, `activation`, `C` and `n_networks` each settle one of
+    those choices. `loss` is "squared", "huber" or `agd.Huber(delta)`, with delta in standard deviations
+    of the target. `method`, `max_iter`, `tol`, `max_time` and `backend` are `agd.train`'s. With
+    `warm_start`, `fit` goes on from the last model. That model is `model_`.
+    """
+
+    _classifies = False
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return values shaped like the training y, and with `return_std` the networks' spread too."""
+        return self._model.predict(self._rows(X), return_std)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R²."""
+        return float(r2_score(_on_host(y), _on_host(self.predict(X)), sample_weight=_on_host(sample_weight)))
+
+
+class MLPClassifier(ClassifierMixin, _MLP):
+    """A neural network for classes, with nothing to tune. Its parameters are `agd.MLPRegressor`'s."""
+
+    _classifies = True
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = "auto",
+        activation: str = "auto",
+        *,
+        C: float | str = "auto",
+        method: Any = "auto",
+        loss: str | Huber = "cross_entropy",
+        n_networks: int | str = "auto",
+        max_iter: int | None = None,
+        tol: float | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        backend: str = "auto",
+        verbose: bool | int = False,
+    ) -> None:
+        # scikit-learn reads the defaults from this signature.
+        super().__init__(
+            **{name: value for name, value in locals().items() if name in self._get_param_names()}
+        )
+
+    @property
+    def classes_(self) -> Any:
+        return self._model.classes
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's likeliest class."""
+        return self._model.predict(self._rows(X))
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return each row's probability of each of `classes_`."""
+        probabilities = self._model.predict_proba(self._rows(X))
+        xp = array_namespace(probabilities)
+        # Metrics check that a row sums to 1 as closely as its dtype allows.
+        probabilities = xp.astype(probabilities, widest_float(probabilities))
+        return probabilities / xp.sum(probabilities, axis=1, keepdims=True)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        probabilities = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            return array_namespace(probabilities).log(probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy."""
+        predicted = _on_host(self.predict(X))
+        return float(accuracy_score(_on_host(y), predicted, sample_weight=_on_host(sample_weight)))
+
+    def _targets(self, y: Any) -> Any:
+        y = column_or_1d(_on_host(y), warn=True)
+        if y.dtype.kind == "f" and np.isfinite(y).all() and type_of_target(y) == "continuous":
+            raise ValueError(
+                "Unknown label type: continuous. y must hold classes; for numbers use MLPRegressor"
+            )
+        return y
+
+
+def restored(model: Model, described: Description) -> MLPRegressor | MLPClassifier:
+    """The estimator that `save` described."""
+    parameters = {name: stored_options.rebuild(value) for name, value in described["parameters"].items()}
+    estimator = (MLPRegressor if model.classes is None else MLPClassifier)(**parameters)
+    estimator.model_ = model
+    estimator._note_columns(described["columns"], described["names"])
+    return estimator
+
+
+def _is_foreign(values: Any) -> bool:
+    return not isinstance(values, np.ndarray | np.generic) and is_array_api_obj(values)
+
+
+def _as_array(values: Any) -> Array:
+    return values if _is_foreign(values) else np.asanyarray(values)
+
+
+def _on_host(values: Any) -> Any:
+    return to_host(values) if _is_foreign(values) else values
+
+
+def _words(sizes: Any) -> list[str] | None:
+    if isinstance(sizes, str):
+        if sizes != "auto":
+            raise ValueError(f"hidden_layer_sizes must be 'auto' or widths such as (64, 64), not {sizes!r}")
+        return None
+    widths = sizes if np.iterable(sizes) else [sizes]
+    return [str(positive_integer("each of hidden_layer_sizes", width)) for width in widths]
+
+
+def _seed(random_state: Any) -> Any:
+    if isinstance(random_state, Integral):
+        return random_state
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return int(check_random_state(random_state).randint(2**31 - 1))

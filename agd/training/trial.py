@@ -1,0 +1,66 @@
+"""One network's part in a fit."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from agd.arrays import Array
+from agd.nn.network import Network
+from agd.training import hidden
+from agd.training.course import Course
+from agd.training.dataset import Dataset, Fold
+from agd.training.selection import PathRecord, Recipe
+from agd.training.solving import Outcome
+
+
+@dataclass(frozen=True)
+class Context:
+    dataset: Dataset
+    folds: list[Fold]
+    course: Course
+    seed: int
+
+    def seed_of(self, copy: int) -> int:
+        """Each copy of a network starts from weights of its own."""
+        return int(np.random.SeedSequence([self.seed, copy]).generate_state(1)[0]) if copy else self.seed
+
+    def start(self, net: Network, copy: int) -> Array:
+        return net.init(self.seed_of(copy), like=self.dataset.like)
+
+
+class Found(NamedTuple):
+    """The best that a trial has so far: its held-out loss, and each fold's weights."""
+
+    loss: float | None
+    outcomes: list[Outcome]
+
+
+class Trial(ABC):
+    """`explore` finds out how good the network is, and `finish` then gives weights for the model."""
+
+    def __init__(self, net: Network, context: Context) -> None:
+        self.net, self.context, self.name = net, context, hidden.describe(net)
+        self.best: Found | None = None
+        self.path: list[PathRecord] = []
+
+    def adopt(self, outcome: Outcome) -> None:
+        """Take one solve for all that there is."""
+        self.best = Found(outcome.loss, [outcome])
+        self.path = [PathRecord(self.recipe.C, outcome.loss, outcome.iteration, self.name)]
+
+    def weights(self, fold: int) -> Array | None:
+        return self.best.outcomes[fold].theta if self.best and fold < len(self.best.outcomes) else None
+
+    @property
+    @abstractmethod
+    def recipe(self) -> Recipe:
+        """That of `best` or, while there is none, of the solve under way."""
+
+    @abstractmethod
+    def explore(self, rivals: "list[Trial]") -> None:
+        """Set `best` and `path` as the solves end, since any one of them may be the fit's last."""
+
+    @abstractmethod
+    def finish(self, copy: int) -> Outcome: ...

@@ -1,0 +1,179 @@
+"""The walk from a strong penalty to a weak one. docs/defaults.md has the measurements behind it."""
+
+import math
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from array_api_compat import array_namespace
+
+from agd.arrays import Array, to_host
+from agd.nn import losses
+from agd.nn.layers import Dense
+from agd.nn.network import Network
+from agd.optimize import LBFGS, Options, Status
+from agd.training.dataset import Dataset, Fold
+from agd.training.selection import PathRecord, Recipe, Selection
+from agd.training.solving import Outcome
+from agd.training.trial import Context, Found, Trial
+
+
+@dataclass(frozen=True)
+class Pace:
+    first_C_per_row: float
+    factor: float
+    most_steps: int
+    growth: float  # of the iterations, from one step to the next
+    gain: float  # the share by which the held-out loss must fall to count
+
+
+# A weaker penalty is a harder problem, so each step has more iterations than the last.
+NETWORK = Pace(1 / 256, 4, 14, 1.4, 0.005)
+# A linear model is cheap, and its penalty is all that it has to tune.
+LINEAR = Pace(1 / 4096, 2, 32, 1.0, 0.0001)
+FIRST_ITERATIONS, MOST_ITERATIONS = 30, 600
+# In rows × weights × iterations, the most for one solve; but it may always have this many iterations.
+MOST_WORK, ALWAYS_ALLOWED = 6e10, 100
+MEMORY = 20
+# The walk ends this many steps after its last gain if the training loss has meanwhile fallen to this
+# share, which is overfitting, and twice as many if not, which may be a plateau.
+PATIENCE, OVERFITTING = 2, 0.9
+# A training loss above this share of a constant prediction's has learnt nothing yet.
+COLLAPSED = 0.98
+# From this step on, a walk ends once a rival had a loss this many times lower at the same step.
+FIRST_RACE, BEHIND = 6, 1.5
+
+
+def limited(options: Options, iterations: int) -> dict[str, Any]:
+    """The options for a solve that is stopped early."""
+    method = LBFGS(MEMORY) if options.method == "auto" else options.method
+    return {"method": method, "max_iter": min(iterations, options.iteration_limit)}
+
+
+def is_linear(net: Network) -> bool:
+    return len(net._with_weights) == 1
+
+
+def constant_loss(dataset: Dataset, net: Network) -> float:
+    """The loss of the best constant prediction, which f and its gradient at θ = 0 give away."""
+    zeros = 0 * net.init(0, like=dataset.like)
+    loss, gradient = dataset.training(net, math.inf).value_and_grad(zeros)
+    if net.layers[-1] != Dense(net.outputs) or not math.isfinite(loss):
+        return loss
+    slopes = to_host(gradient[-net.outputs :]).tolist()
+    if losses.name_of(dataset.loss) != "cross_entropy":
+        return max(0.0, loss - sum(slope * slope for slope in slopes) / 4)
+    shares = (1 / net.outputs - slope for slope in slopes)
+    return -sum(share * math.log(share) for share in shares if share > 0)
+
+
+class Strand:
+    """One copy of the network on its way down the path."""
+
+    def __init__(self, walk: "Walk", copy: int, fold: Fold | None) -> None:
+        self.walk, self.copy, self.fold = walk, copy, fold
+        self.random = self.start = walk.context.start(walk.net, copy)
+        self.judge = None if fold is None else walk.context.dataset.held_out(walk.net, fold)
+        self.training_loss = math.inf
+
+    def advance(self, step: Recipe) -> Outcome:
+        walk, judge = self.walk, self.judge
+        # With no refit to come, the best iterate is worth its cost. Otherwise it would only flatter C.
+        selection = Selection(judge, math.inf) if judge is not None and not walk.refits else None
+        outcome = walk.solve(step, self.fold, self.start, selection, self.copy)
+        theta = outcome.result.x
+        penalty = float(array_namespace(theta).sum(theta * theta)) / (2 * step.C)
+        self.training_loss = max(0.0, outcome.result.fun - penalty)
+        self.start = theta + self._shake() * self.random
+        return outcome if judge is None or selection else replace(outcome, loss=judge.value(theta))
+
+    def _shake(self) -> float:
+        """A strong penalty takes units, or all the weights, to the stationary point at zero.
+
+        So random weights are added back, in proportion to the loss that is still unexplained: after a
+        collapse the next start is a cold one, and after a good fit it is hardly touched.
+        """
+        walk = self.walk
+        if is_linear(walk.net) or walk.C is not None:
+            return 0.0
+        return self.training_loss / walk.baseline if self.training_loss < walk.baseline else 1.0
+
+
+class Walk(Trial):
+    """All folds take each step together. With a given `C`, the steps choose only how long to train."""
+
+    def __init__(self, net: Network, context: Context, C: float | None, baseline: float) -> None:
+        super().__init__(net, context)
+        self.C, self.baseline, self.pace = C, baseline, LINEAR if is_linear(net) else NETWORK
+        self.refits = context.folds[0].held_out is not None
+        self.steps = [self._step(number) for number in range(self.pace.most_steps)]
+        self.losses: list[float] = []
+        self.training_losses: list[float] = []
+        self.best_step = self.last_gain = 0
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.steps[self.best_step]
+
+    def explore(self, rivals: list[Trial]) -> None:
+        strands = [Strand(self, copy, fold) for copy, fold in enumerate(self.context.folds)]
+        peers = [rival for rival in rivals if isinstance(rival, Walk) and rival.pace == self.pace]
+        for step in self.steps:
+            outcomes = [strand.advance(step) for strand in strands]
+            self.training_losses.append(fmean(strand.training_loss for strand in strands))
+            self._record(step, outcomes)
+            if outcomes[0].result.status is Status.NON_FINITE or self._is_over() or self._is_behind(peers):
+                return
+
+    def finish(self, copy: int) -> Outcome:
+        """A fold's weights go on to all the rows. A further copy walks the path itself."""
+        assert self.best is not None
+        if copy >= len(self.best.outcomes):
+            strand = Strand(self, copy, None if self.refits else self.context.folds[0])
+            return [strand.advance(step) for step in self.steps[: self.best_step + 1]][-1]
+        outcome = self.best.outcomes[copy]
+        return self.solve(self.recipe, None, outcome.theta, None, copy) if self.refits else outcome
+
+    def solve(
+        self, step: Recipe, fold: Fold | None, theta: Array, selection: Selection | None, copy: int
+    ) -> Outcome:
+        context, course = self.context, self.context.course
+        title = f"{self.name}, C {step.C:.3g}{', all rows' if fold is None else ''}"
+        objective = context.dataset.training(self.net, step.C, fold)
+        changes = limited(course.options, step.iterations or 0)
+        return course.solve(title, self.net, objective, theta, selection, context.seed_of(copy), **changes)
+
+    def _step(self, number: int) -> Recipe:
+        rows, pace = self.context.dataset.rows, self.pace
+        # Larger targets need larger weights and have larger losses. The root follows the best C roughly.
+        first = pace.first_C_per_row * rows / math.sqrt(self.baseline or 1.0)
+        most = max(ALWAYS_ALLOWED, min(MOST_ITERATIONS, MOST_WORK / (rows * self.net.size)))
+        return Recipe(
+            self.C or first * pace.factor**number, int(min(most, FIRST_ITERATIONS * pace.growth**number))
+        )
+
+    def _record(self, step: Recipe, outcomes: list[Outcome]) -> None:
+        loss = fmean(math.nan if outcome.loss is None else outcome.loss for outcome in outcomes)
+        loss, number, course = math.inf if math.isnan(loss) else loss, len(self.losses), self.context.course
+        self.losses.append(loss)
+        if loss < (1 - self.pace.gain) * self.losses[self.last_gain]:
+            self.last_gain = number
+        record = PathRecord(step.C, loss, outcomes[0].iteration, self.name)
+        if self.best is None or loss < self.losses[self.best_step]:
+            self.best, self.best_step = Found(loss, outcomes), number
+            course.least_loss = min(loss, math.inf if course.least_loss is None else course.least_loss)
+        if self.C is None:
+            self.path.append(record)
+        elif self.best_step == number:
+            self.path = [record]
+
+    def _is_over(self) -> bool:
+        training, waited = self.training_losses, len(self.losses) - 1 - self.last_gain
+        if training[-1] <= OVERFITTING * training[self.last_gain]:
+            return waited >= PATIENCE
+        return waited >= 2 * PATIENCE and (self.C is not None or training[-1] < COLLAPSED * self.baseline)
+
+    def _is_behind(self, peers: "list[Walk]") -> bool:
+        number = len(self.losses) - 1
+        theirs = min((min(peer.losses[: number + 1]) for peer in peers), default=math.inf)
+        return number >= FIRST_RACE and min(self.losses) > BEHIND * theirs

@@ -1,0 +1,44 @@
+"""The estimators keep scikit-learn's conventions."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import agd
+
+X = np.random.default_rng(0).normal(size=(80, 3))
+Y = np.sin(2 * X[:, 0]) + X[:, 1]
+RANDOM_FOLDS = "held-out rows are drawn at random; the objective's own test covers this equivalence"
+
+
+def expected_failures(_):
+    return {f"check_sample_weight_equivalence_on_{kind}_data": RANDOM_FOLDS for kind in ("dense", "sparse")}
+
+
+# Few iterations, since the checks fit hundreds of times.
+@parametrize_with_checks(
+    [agd.MLPRegressor(max_iter=4), agd.MLPClassifier(max_iter=4)], expected_failed_checks=expected_failures
+)
+def test_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kind", ["MLPRegressor", "MLPClassifier"])
+def test_pickles_and_clones(kind):
+    y = Y if kind == "MLPRegressor" else Y > 0
+    fitted = getattr(agd, kind)(max_iter=3, random_state=1).fit(X, y)
+    for twin in (pickle.loads(pickle.dumps(fitted)), clone(fitted).fit(X, y)):
+        np.testing.assert_array_equal(twin.predict(X), fitted.predict(X))
+
+
+def test_a_search_in_two_processes_over_a_pipeline():
+    pipeline = make_pipeline(PCA(3), agd.MLPRegressor(8, "tanh", max_iter=50, random_state=0))
+    search = GridSearchCV(pipeline, {"mlpregressor__C": [1e-3, 1e3]}, cv=2, n_jobs=2).fit(X, Y)
+    assert search.best_params_ == {"mlpregressor__C": 1e3}
+    assert search.best_score_ > 0.7
