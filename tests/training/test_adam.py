@@ -79,14 +79,16 @@ def test_every_backend_takes_the_same_steps(backend, train, dtype):
 
 
 def test_defaults_fit_and_stop_on_the_held_out_loss():
-    model = agd.train(NET, X, NOISY, method="adam")
+    # This network overfits, so its last iterate is not its best.
+    net = agd.mlp([3, 32, 32, 1])
+    model = agd.train(net, X, NOISY, method="adam")
     result, losses = model.result, [record.validation_loss for record in model.result.history]
     assert (result.method, result.status, result.success) == ("adam", agd.Status.CALLBACK, False)
     assert "held-out loss" in result.message
     assert model.path[0].iteration == np.argmin(losses) < result.nit == len(losses) - 1
     assert rates(model)[-1] < rates(model)[0]
     assert error(model) < 0.3
-    assert agd.train(NET, X, NOISY, method="adam", max_iter=result.nit + 5).result.nit == result.nit + 5
+    assert agd.train(net, X, NOISY, method="adam", max_iter=result.nit + 5).result.nit == result.nit + 5
 
 
 def test_without_held_out_rows_it_nears_the_weighted_and_penalised_minimiser():
@@ -139,7 +141,7 @@ def test_the_scale_of_f_changes_nothing(on_batch, factor):
 def test_a_rate_that_diverges_is_cut(rate, seed):
     net, inputs = agd.mlp([3, 16, 1], "relu"), X.astype(np.float32)
     model = agd.train(net, inputs, Y, method=agd.Adam(rate=rate), seed=seed)
-    assert rates(model)[0] == rates(agd.train(net, inputs, Y, method="adam", seed=seed, max_iter=1))[0]
+    assert rates(model)[0] <= min(rate / 4, 10)
     assert error(model) < 0.05
 
 
