@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError as error:
         return _fail(f"out of memory: {error}")
-    except ValueError as error:
+    except (ValueError, ModuleNotFoundError) as error:
         return _fail(str(error))
 
 

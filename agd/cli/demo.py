@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from sklearn.datasets import load_digits
 
-from agd.cli.fitting import run_fit
+from agd.cli.fitting import Labelled, run_fit
 from agd.cli.output import notice, show
 from agd.training.scaled import prepare
 
@@ -13,5 +13,6 @@ def run(arguments: Namespace) -> int:
     X, y = load_digits(return_X_y=True)
     notice(f"{len(X):,} handwritten digits of 8×8 pixels (Alpaydin and Kaynak), from scikit-learn.")
     outcome = run_fit(prepare(X, y, classify=True), arguments.device)
-    show(*outcome.report(X, y, "digit"), arguments.json)
+    report, lines = outcome.report(outcome.compare(Labelled(X, y)))
+    show({**report, "rows": len(X)}, lines, arguments.json)
     return outcome.exit_status

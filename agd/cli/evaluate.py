@@ -5,22 +5,36 @@ from argparse import Namespace
 import numpy as np
 
 from agd.cli import scores
-from agd.cli.matching import read_for, target_names
-from agd.cli.output import show
+from agd.cli.matching import Matcher, target_names
+from agd.cli.output import notice, show
 from agd.cli.targets import class_numbers
+from agd.io.names import listed
 from agd.nn import backends
 from agd.training.model import load
 
 
 def run(arguments: Namespace) -> int:
     model = load(arguments.model)
-    X, targets = read_for(model, arguments, with_targets=True)
-    y = (
-        np.column_stack([target.numbers() for target in targets])
-        if model.classes is None
-        else class_numbers(targets[0], model.classes)
-    )
-    scored = scores.score(model, model.predict(X), y, target_names(model))
-    report = {**scored, "rows": len(X), "backend": backends.choose("auto", X)[0].name}
-    show(report, scores.describe(scored, f"{len(X):,} rows"), arguments.json)
+    matcher, predicted, true, unseen = Matcher.of(model, arguments), [], [], {}
+    for X, targets, _ in matcher.batches(arguments.data, arguments.labels, labelled=True):
+        predicted.append(model.predict(X))
+        if model.classes is None:
+            true.append(np.column_stack([target.numbers() for target in targets]))
+        else:
+            numbers, labels = class_numbers(targets[0], model.classes)
+            true.append(numbers)
+            unseen |= dict.fromkeys(labels)
+    y, notes = np.concatenate(true), matcher.notes()
+    if model.classes is not None and (y < 0).all():
+        raise ValueError(
+            f"{targets[0].place}: none of {listed(list(unseen))} is one of the model's classes, "
+            f"{listed(model.classes.tolist())}"
+        )
+    if unseen:
+        notes.append(f"Rows of classes that the model never saw count as wrong: {listed(list(unseen))}.")
+    notice(*notes)
+    scored = scores.score(model, np.concatenate(predicted), y, target_names(matcher.encoding, matcher.design))
+    backend = backends.choose(model._backend, np.empty((0, 0)))[0].name
+    report = {**scored, "rows": len(y), "dropped_rows": matcher.dropped_rows, "backend": backend}
+    show(report, scores.describe(scored, f"{len(y):,} rows"), arguments.json)
     return 0

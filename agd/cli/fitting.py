@@ -2,72 +2,102 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agd.cli import scores
 from agd.cli.images import shown
+from agd.cli.layers import describe_layers
+from agd.cli.matching import target_names
 from agd.cli.output import INTERRUPTED, notice
-from agd.training.chunks import spans
+from agd.training.chunks import LazyRows, spans
+from agd.training.fitting import Fitted
+from agd.training.holdout import Rows
 from agd.training.model import Model
 from agd.training.scaled import ScaledFit
-from agd.training.train import TrainingInterrupted
+
+
+class Labelled(NamedTuple):
+    """Rows and their targets, in the data's own units."""
+
+    X: Any
+    y: NDArray[Any]
+
+
+class Compared(NamedTuple):
+    true: NDArray[Any]
+    predicted: NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Outcome:
     fit: ScaledFit
-    model: Model
+    fitted: Fitted
     backend: str
     seconds: float
-    exit_status: int
 
-    def report(self, X: NDArray[Any], y: NDArray[Any], target: str) -> tuple[dict[str, Any], list[str]]:
-        """Return the result as an object and as lines. X and y are all the data, in its own units."""
-        model, result, (training, held_out) = self.model, self.model.result, self.fit.split
-        rows = held_out if len(held_out) else training
-        y = y[rows] if model.classes is None else np.searchsorted(model.classes, y[rows])
-        predicted = np.concatenate([model.predict(X[rows[span]]) for span in spans(X, len(rows))])
-        scored = scores.score(model, predicted, y, [target])
+    @property
+    def exit_status(self) -> int:
+        return INTERRUPTED if self.fitted.interrupted else 0
+
+    def compare(self, data: Labelled, validation: Labelled | None = None) -> Compared:
+        """Pool the predictions for rows that a model never saw or, with none held out, for all the rows."""
+        X, judged = self.fit.encoding.rows(data.X), self.fitted.judged
+        true, predicted = [], []
+        for model, rows in judged or [(self.fitted.model, np.arange(len(data.y)))]:
+            if rows is None and validation:
+                true.append(validation.y)
+                predicted.append(model.predict(validation.X))
+            elif rows is not None:
+                true.append(data.y[rows])
+                predicted.append(_predict(model, X, rows))
+        return Compared(np.concatenate(true), np.concatenate(predicted))
+
+    def report(self, compared: Compared) -> tuple[dict[str, Any], list[str]]:
+        """Return the result as an object and as lines."""
+        model, result, (y, predicted) = self.fitted.model, self.fitted.model.result, compared
+        y = y if model.classes is None else np.searchsorted(model.classes, y)
+        scored = scores.score(model, predicted, y, target_names(self.fit.encoding, self.fit.design))
         report = {
             **scored,
-            "rows": len(X),
-            "held_out_rows": len(held_out),
+            "held_out_rows": len(y) if self.fitted.judged else 0,
             "backend": self.backend,
             "method": result.method,
             "iterations": result.nit,
             "stop": result.message,
             "seconds": round(self.seconds, 3),
         }
-        if len(held_out):
-            lines = scores.describe(scored, f"{len(rows):,} held-out rows")
-            lines.append("Those rows also chose the stopping point, so new data may score a little worse.")
+        if self.fitted.judged:
+            lines = scores.describe(scored, f"{len(y):,} held-out rows")
+            lines.append("Those rows also chose the model, so new data may score a little worse.")
         else:
-            lines = scores.describe(scored, f"the {len(rows):,} training rows")
-            lines.append("There are too few rows to hold any out, so this says little about new data.")
+            lines = scores.describe(scored, f"the {len(y):,} training rows")
+            lines.append("No rows were held out, so this says little about new data.")
         lines.append(
-            f"Trained in {self.seconds:.2f} s on the {self.backend} backend: {result.nit:,} iterations."
+            f"Trained {describe_layers(model)} in {self.seconds:.2f} s on the {self.backend} backend."
         )
         return report, lines
 
 
 def run_fit(fit: ScaledFit, backend: str, **options: Any) -> Outcome:
     """Ctrl-C ends the fit but not the command, which goes on with the best model so far."""
-    net, (training, held_out) = fit.net, map(len, fit.split)
-    layers = " → ".join(filter(None, [shown(net.input_shape), ",".join(fit.words), str(net.outputs)]))
-    notice(f"Training {layers} ({net.size:,} weights) on {training:,} rows, with {held_out:,} held out.")
-    began, status = time.perf_counter(), 0
-    try:
-        model = fit.run(backend=backend, progress=True, **options)
-    except TrainingInterrupted as interrupt:
-        # Before the first evaluation, as when the kernels are being compiled, there is nothing to keep.
-        if not interrupt.model.result.history:
-            raise
-        model, status = interrupt.model, INTERRUPTED
-    seconds, message = time.perf_counter() - began, model.result.message
-    notice(
-        f"{message[0].upper()}{message[1:]}. Keeping the weights of iteration {model.path[-1].iteration:,}."
-    )
-    return Outcome(fit, model, backend, seconds, status)
+    design = fit.design
+    hidden = "…" if design.words is None else ",".join(design.words)
+    layers = " → ".join(filter(None, [shown(design.input_shape), hidden, str(design.outputs)]))
+    notice(f"Training {layers} on {fit.X.shape[0]:,} rows.")
+    began = time.perf_counter()
+    fitted = fit.run(backend=backend, progress=True, **options)
+    seconds, result = time.perf_counter() - began, fitted.model.result
+    # Before the first evaluation, as when the kernels are being compiled, there is nothing to keep.
+    if fitted.interrupted and not (result.history or len(fitted.model.path) > 1):
+        raise KeyboardInterrupt
+    notice(f"{result.message[0].upper()}{result.message[1:]}.")
+    return Outcome(fit, fitted, backend, seconds)
+
+
+def _predict(model: Model, X: Any, rows: Rows) -> NDArray[Any]:
+    """The rows are never all copied at once."""
+    take = X.take if isinstance(X, LazyRows) else X.__getitem__
+    return np.concatenate([model.predict(take(rows[span])) for span in spans(X, len(rows))])

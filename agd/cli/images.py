@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from agd.cli.output import notice
 from agd.io.array_file import Found
-from agd.nn.layers import Rescale, Shape
-from agd.nn.network import Network
+from agd.nn.layers import Layer, Rescale, Shape
 from agd.training.chunks import spans
 from agd.training.pixels import pixel_statistics
 
@@ -57,15 +56,16 @@ def as_images(found: Found, shape: Shape | None, channels: str | None) -> NDArra
     return X
 
 
-def warn_of_other_units(net: Network, images: NDArray[Any], source: str) -> None:
+def other_units(front: tuple[Layer, ...], images: NDArray[Any], source: str) -> list[str]:
     """Pixels from 0 to 1, for a model of pixels from 0 to 255, would give wrong answers and no error."""
-    if isinstance(rescale := net.layers[0], Rescale):
+    if front and isinstance(rescale := front[0], Rescale):
         _, deviation = pixel_statistics(images, np.arange(next(spans(images)).stop))
         if deviation and not 1 / SUSPECT_SPREAD < deviation * rescale.factor < SUSPECT_SPREAD:
-            notice(
-                f"warning: the pixels of {source} have a deviation of {deviation:.3g}, but those in training "
+            return [
+                f"warning: the pixels of {source} have a deviation of {deviation:.1g}, but those in training "
                 f"had {1 / rescale.factor:.3g}; give them in the same units"
-            )
+            ]
+    return []
 
 
 def _unflattened(found: Found, shape: Shape, channels: str | None) -> NDArray[Any]:

@@ -5,15 +5,32 @@ from argparse import Namespace
 from importlib.metadata import version
 
 from agd import __version__
+from agd.cli.output import show
 from agd.nn import backends
 
 LIBRARIES = ("numpy", "numba", "array-api-compat", "scipy", "scikit-learn", "pandas", "safetensors")
 
 
 def run(arguments: Namespace) -> int:
-    print(f"agd {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")
-    print(", ".join(f"{library} {version(library)}" for library in LIBRARIES))
-    print("Backends:")
-    for name in backends.NAMES[1:]:
-        print(f"  {name}: {backends.describe(name)}")
+    if arguments.model is not None:
+        # This loads pandas, which the versions alone do without.
+        from agd.cli.summary import summarise
+
+        show(*summarise(arguments.model), arguments.json)
+        return 0
+    libraries = {library: version(library) for library in LIBRARIES}
+    found = {name: backends.describe(name) for name in backends.NAMES[1:]}
+    lines = [
+        f"agd {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}",
+        ", ".join(f"{library} {number}" for library, number in libraries.items()),
+        "Backends:",
+        *(f"  {name}: {description}" for name, description in found.items()),
+    ]
+    report = {
+        "agd": __version__,
+        "python": platform.python_version(),
+        "libraries": libraries,
+        "backends": found,
+    }
+    show(report, lines, arguments.json)
     return 0

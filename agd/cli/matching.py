@@ -1,98 +1,246 @@
 """Finding a model's inputs and targets in a file."""
 
+import math
 from argparse import Namespace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from agd.cli import images
-from agd.cli.output import notice
-from agd.cli.reading import channel_order, open_data, read_rows, refuse_channels, take_columns
-from agd.cli.targets import Target, TextTarget, column_of, separate_targets
+from agd.cli.columns import day_first, find_flagged
+from agd.cli.novelty import Novelties
+from agd.cli.reading import (
+    channel_order,
+    open_data,
+    read_rows,
+    refuse_channels,
+    refuse_for_libsvm,
+    take_columns,
+    without_target,
+)
+from agd.cli.targets import ArrayTarget, Target, TextTarget, column_of, separate_targets, with_targets
 from agd.io.array_file import ArrayFile, Found
+from agd.io.cells import Gaps
+from agd.io.libsvm import SparseRows
 from agd.io.names import find_columns
-from agd.io.table import read_table
-from agd.training.encoding import Columns
+from agd.io.sources import read_parts
+from agd.io.table import Table
+from agd.training.chunks import LazyRows, spans
+from agd.training.defaults import Design
+from agd.training.encoding import Columns, Encoding, as_rows
+from agd.training.features import Date, Features, Number
 from agd.training.model import Model
+from agd.training.scaled import front_of
 
 
-def read_for(model: Model, arguments: Namespace, with_targets: bool) -> tuple[NDArray[Any], list[Target]]:
-    """Return X as the model takes it and, if asked for, the targets."""
-    file, shape = open_data(arguments), model.net.input_shape
-    if file is None:
-        rows, targets = _from_table(columns_of(model), arguments, with_targets)
-    else:
-        rows, targets = _from_arrays(columns_of(model), file, arguments, with_targets)
-    if len(shape) == 3:
-        X = images.as_images(rows, shape, channel_order(file, arguments))
-        images.warn_of_other_units(model.net, X, rows.source)
-        return X, targets
-    refuse_channels(arguments)
-    source, X = rows
-    # Grey images can be flattened in only one way.
-    if X.ndim == 3 and X[0].size == shape[0] == model.net.inputs:
-        return X.reshape(len(X), -1), targets
-    if X.ndim > 2 and X.shape[1:] != shape:
-        raise ValueError(f"{source} has rows of shape {X.shape[1:]}, but the model takes {shape}")
-    return X, targets
+class Batch(NamedTuple):
+    X: Any  # as the model takes it
+    targets: list[Target]
+    kept: list[tuple[str, NDArray[Any]]]
 
 
-def columns_of(model: Model) -> Columns:
-    """For a model that saw no table, the features come first and then the targets."""
-    inputs, targets = model.net.inputs, model.net.outputs if model.classes is None else 1
-    return model._encoding.columns or Columns(
-        None, tuple(range(inputs)), tuple(range(inputs, inputs + targets))
+@dataclass
+class Matcher:
+    """Reads one file for one model, and gathers what is to be said about it."""
+
+    encoding: Encoding
+    design: Design
+    arguments: Namespace
+    dropped_rows: int = 0
+    _notes: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.columns = columns_of(self.encoding, self.design)
+        self._novelties = Novelties(self.encoding, self.columns)
+
+    @classmethod
+    def of(cls, model: Model, arguments: Namespace) -> "Matcher":
+        return cls(model._encoding, design_of(model), arguments)
+
+    def notes(self) -> list[str]:
+        return [*self._notes, *without_target(self.dropped_rows), *self._novelties.warnings()]
+
+    def whole(self, data: str, labels: str | None) -> Batch:
+        [batch] = self.batches(data, labels, labelled=True, whole=True)
+        return batch
+
+    def batches(self, data: str, labels: str | None, labelled: bool, whole: bool = False) -> Iterator[Batch]:
+        """If `labelled`, the targets are read too, and rows without one are passed over."""
+        found = False
+        for batch in self._batches(data, labels, labelled, whole):
+            found = True
+            yield batch
+        if not found:
+            raise ValueError(f"{data} has no row with a target")
+
+    def _batches(self, data: str, labels: str | None, labelled: bool, whole: bool) -> Iterator[Batch]:
+        if file := open_data(data, labels, self.arguments):
+            rows, targets = self._from_arrays(file, labels, labelled)
+            X = self._shaped(rows, channel_order(file, self.arguments))
+            for span in [slice(None)] if whole or labelled else spans(X):
+                self._novelties.look_at(X[span])
+                yield Batch(X[span], targets, [])
+            return
+        gaps = Gaps((*self.columns.gaps, *self.arguments.na))
+        for part in read_parts(data, self.arguments.header, self._needed_names(), gaps, whole):
+            if isinstance(part, SparseRows):
+                yield self._from_libsvm(part)
+            elif batch := self._from_table(part, labelled):
+                yield batch
+
+    def needed(self) -> list[int]:
+        """Positions in the training table."""
+        if (features := self.encoding.features) is None:
+            return list(self.columns.features)
+        return [at for at, each in zip(self.columns.features, features.columns, strict=True) if each.needed]
+
+    def _needed_names(self) -> list[str]:
+        return self.columns.named(tuple(self.needed()))
+
+    def _from_table(self, table: Table, labelled: bool) -> Batch | None:
+        self._notes |= dict.fromkeys(table.notes)
+        targets = self.columns.targets if labelled else ()
+        wanted = [*self.needed(), *targets]
+        if table.names and self.columns.names and all(names := self.columns.named(tuple(wanted))):
+            found = dict(zip(wanted, find_columns(names, table.names, table.source), strict=True))
+        else:
+            found = self._by_position(table.source, table.width, bool(table.names), labelled)
+        if labelled:
+            rows, table = len(table), with_targets(table, [found[column] for column in targets])
+            self.dropped_rows += rows - len(table)
+            if not len(table):
+                return None
+        positions = [found[column] for column in self.needed()]
+        if self.encoding.features:
+            X = self._encoded(table, self.encoding.features, positions)
+        else:
+            X = self._shaped(Found(table.source, table.matrix(positions)), self.arguments.channels)
+        self._novelties.look_at(X, table.place)
+        keep = find_flagged("--keep", self.arguments.keep, table.source, table.width, table.names)
+        kept = [(table.name(column), table.typed(column).to_numpy(dtype=object)) for column in keep]
+        return Batch(X, [TextTarget(table, found[column]) for column in targets], kept)
+
+    def _encoded(self, table: Table, features: Features, positions: list[int]) -> LazyRows:
+        refuse_channels(self.arguments)
+        values, order = [], day_first(self.arguments)
+        for feature, column in zip(features.needed, positions, strict=True):
+            if isinstance(feature, Date) and order is not None:
+                feature = replace(feature, day_first=order)
+            with table.locating({feature.name: column}):
+                read = (
+                    table.numbers(column)
+                    if isinstance(feature, Number)
+                    else feature.read(table.column(column))
+                )
+            self._novelties.look_at_column(feature, read, table, column)
+            values.append(read)
+        assert self.encoding.inputs
+        return features.rows(values, len(table), self.encoding.inputs.mean)
+
+    def _from_libsvm(self, rows: SparseRows) -> Batch:
+        refuse_for_libsvm(self.arguments, rows.source)
+        self._require_plain(rows.source)
+        first, width = int(self.columns.first_index != 0), len(self.columns.features)
+        if len(self.columns.targets) > 1:
+            raise ValueError(f"{rows.source} is LIBSVM text, of one target, but the model has several")
+        if rows.X.shape[1] > first + width:
+            self._notes[f"Features above {first + width - 1:,} were not in training, and are ignored."] = None
+        X = rows.features(first, width)
+        if len(self.design.input_shape) == 3:
+            X = self._shaped(Found(rows.source, X.astype(np.float32).toarray()), self.arguments.channels)
+        else:
+            X = as_rows(X[:, np.flatnonzero(self._has_input())])
+        self._novelties.look_at(X)
+        return Batch(X, [ArrayTarget(f"{rows.source}, the label", rows.y)], [])
+
+    def _from_arrays(self, file: ArrayFile, labels: str | None, labelled: bool) -> tuple[Found, list[Target]]:
+        rows = source, X = read_rows(file)
+        self._require_plain(source)
+        columns = self.columns
+        targets = separate_targets(labels, file, rows, len(columns.targets)) if labelled else []
+        in_columns = labelled and not targets
+        if in_columns and (X.ndim > 2 or X.shape[1] == len(columns.features)):
+            raise ValueError(f"{source}, of shape {X.shape}, has no column for a target; give --labels FILE")
+        if X.ndim > 2:
+            return rows, targets
+        found = self._by_position(source, X.shape[1], False, in_columns)
+        if in_columns:
+            targets = [column_of(rows, found[column]) for column in columns.targets]
+        used = [
+            found[column]
+            for column, has_input in zip(columns.features, self._has_input(), strict=True)
+            if has_input
+        ]
+        return Found(source, take_columns(X, used)), targets
+
+    def _has_input(self) -> list[bool]:
+        features = self.encoding.features
+        return (
+            [bool(each.inputs) for each in features.columns]
+            if features
+            else [True] * len(self.columns.features)
+        )
+
+    def _require_plain(self, source: str) -> None:
+        if self.encoding.features and not self.encoding.features.is_plain:
+            raise ValueError(f"the model encodes categories, dates or gaps, so {source} must be a table")
+
+    def _shaped(self, rows: Found, channels: str | None) -> NDArray[Any]:
+        (source, X), shape = rows, self.design.input_shape
+        if len(shape) == 3:
+            X = images.as_images(rows, shape, channels)
+            self._notes |= dict.fromkeys(images.other_units(self.design.front, X, source))
+            return X
+        refuse_channels(self.arguments)
+        # Grey images can be flattened in only one way.
+        if X.ndim == 3 and X[0].size == shape[0] == math.prod(shape):
+            return X.reshape(len(X), -1)
+        if X.ndim > 2 and X.shape[1:] != shape:
+            raise ValueError(f"{source} has rows of shape {X.shape[1:]}, but the model takes {shape}")
+        return X
+
+    def _by_position(self, source: str, width: int, has_header: bool, labelled: bool) -> dict[int, int]:
+        """Return where each column of the training table is."""
+        columns = self.columns
+        every = list(range(columns.width))
+        forms = [every, [at for at in every if at not in columns.targets], list(columns.features)]
+        form = next((form for form in forms[: 1 if labelled else None] if len(form) == width), None)
+        if form is None:
+            expected = f"{len(every)}, with the target" + (
+                "" if labelled else f", or {len(forms[1])} without it"
+            )
+            raise ValueError(f"{source} has {width} columns, but the model expects {expected}")
+        if has_header or columns.names:
+            unnamed = "the model was trained without a header" if has_header else f"{source} has no header"
+            self._notes[f"Columns are matched by position, as {unnamed}."] = None
+        return {column: position for position, column in enumerate(form)}
+
+
+def design_of(model: Model) -> Design:
+    return Design(model.net.input_shape, model.net.outputs, front=front_of(model))
+
+
+def columns_of(encoding: Encoding, design: Design) -> Columns:
+    """For a model that saw no file, the features come first and then the targets."""
+    if encoding.columns and encoding.columns.targets:
+        return encoding.columns
+    features, count = encoding.features, design.outputs if encoding.classes is None else 1
+    inputs = len(features.columns) if features else math.prod(design.input_shape)
+    names = (
+        (*(each.name for each in features.columns), *[""] * count) if features and features.named else None
     )
+    return Columns(names, tuple(range(inputs)), tuple(range(inputs, inputs + count)))
 
 
-def target_names(model: Model) -> list[str]:
-    columns = columns_of(model)
-    if model._encoding.columns is None:
+def target_names(encoding: Encoding, design: Design) -> list[str]:
+    columns = columns_of(encoding, design)
+    if columns is not encoding.columns:
         return numbered("y", len(columns.targets))
-    return columns.named(columns.targets) or [f"column {position + 1}" for position in columns.targets]
+    return columns.titles(columns.targets)
 
 
 def numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}_{number + 1}" for number in range(count)]
-
-
-def _from_table(columns: Columns, arguments: Namespace, with_targets: bool) -> tuple[Found, list[Target]]:
-    names = columns.named(columns.features)
-    table = read_table(arguments.data, arguments.header, expected=names)
-    if table.names and names:
-        wanted = names + columns.named(columns.targets) * with_targets
-        found = find_columns(wanted, table.names, table.source)
-        features, targets = found[: len(names)], found[len(names) :]
-    else:
-        features, targets = _by_position(table.source, table.width, bool(table.names), columns, with_targets)
-    return Found(table.source, table.matrix(features)), [TextTarget(table, column) for column in targets]
-
-
-def _from_arrays(
-    columns: Columns, file: ArrayFile, arguments: Namespace, with_targets: bool
-) -> tuple[Found, list[Target]]:
-    rows = source, X = read_rows(file)
-    targets = separate_targets(arguments.labels, file, rows, len(columns.targets)) if with_targets else []
-    in_columns = with_targets and not targets
-    if in_columns and (X.ndim > 2 or X.shape[1] == len(columns.features)):
-        raise ValueError(f"{source}, of shape {X.shape}, has no column for a target; give --labels FILE")
-    if X.ndim > 2:
-        return rows, targets
-    features, positions = _by_position(source, X.shape[1], False, columns, in_columns)
-    return Found(source, take_columns(X, features)), targets or [column_of(rows, at) for at in positions]
-
-
-def _by_position(
-    source: str, found: int, has_header: bool, columns: Columns, with_targets: bool
-) -> tuple[list[int], list[int]]:
-    inputs = len(columns.features)
-    width = len(columns.names) if columns.names else inputs + len(columns.targets)
-    if found != width and (with_targets or found != inputs):
-        expected = f"{width}, with the target" + ("" if with_targets else f", or {inputs} without it")
-        raise ValueError(f"{source} has {found} columns, but the model expects {expected}")
-    if has_header or columns.names:
-        unnamed = "the model was trained without a header" if has_header else f"{source} has no header"
-        notice(f"Columns are matched by position, as {unnamed}.")
-    if found == inputs:
-        return list(range(inputs)), []
-    return list(columns.features), list(columns.targets)

@@ -5,23 +5,28 @@ import os
 import sys
 from typing import Any
 
-from agd.io.array_file import split_name
 from agd.io.atomic import check_writable
+from agd.io.names import split_name
 
 # What a shell reports for Ctrl-C.
 INTERRUPTED = 130
 
 
-def notice(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def notice(*lines: str) -> None:
+    for line in lines:
+        print(line, file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def show(report: dict[str, Any], lines: list[str], as_json: bool) -> None:
     print(json.dumps(report) if as_json else "\n".join(lines))
 
 
-def check_output(path: str, *inputs: str) -> None:
+def check_output(path: str, *inputs: str, flag: str = "-o") -> None:
     for source, _ in map(split_name, inputs):
         if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
-            raise ValueError(f"-o {path} would overwrite the input {source}; choose another path")
+            raise ValueError(f"{flag} {path} would overwrite the input {source}; choose another path")
     check_writable(path)

@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -26,15 +27,34 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, adders in (
         ("demo", "train on scikit-learn's handwritten digits", (_device, _json)),
-        ("train", "train a model on a table or on images, and save it", (_training, _device, _layout, _json)),
+        (
+            "train",
+            "train a model on a table or on images, and save it",
+            (_training, _columns, _files, _device, _layout, _json),
+        ),
         ("predict", "write a model's prediction for each row, as CSV", (_inputs, _csv_output, _layout)),
         ("evaluate", "score a model on data whose target is known", (_inputs, _labels, _layout, _json)),
-        ("info", "show the versions in use and the backends that can run", ()),
+        ("export", "write a model as ONNX", (_model, _onnx_output)),
+        ("info", "describe a model, or show the versions and the backends in use", (_some_model, _json)),
     ):
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for add in adders:
             add(command)
-    return parser.parse_args(argv)
+    # Commands share the code that reads files, which asks for flags that only some of them have.
+    parser.set_defaults(keep=[])
+    return parser.parse_args(_with_values_attached(sys.argv[1:] if argv is None else argv))
+
+
+def _with_values_attached(words: Sequence[str]) -> list[str]:
+    """argparse would take the value of `--na --` or `--na -9e9` for a flag."""
+    attached: list[str] = []
+    for word in words:
+        if attached[-1:] == ["--na"] and not re.match("--?[a-z]", word):
+            # It also drops a value of exactly "--". A space is no part of a cell.
+            attached[-1] = f"--na={word}" + " " * (word == "--")
+        else:
+            attached.append(word)
+    return attached
 
 
 def _training(command: argparse.ArgumentParser) -> None:
@@ -42,12 +62,11 @@ def _training(command: argparse.ArgumentParser) -> None:
     add(
         "data",
         metavar="DATA",
-        help="a text table, or arrays: IDX, .npy, .npz or .mat; FILE:NAME is one array of several",
+        help="a table (text, .xlsx or Parquet), LIBSVM text, or arrays (IDX, .npy, .npz or .mat); "
+        "FILE:NAME is one sheet or array of several",
     )
     target = command.add_mutually_exclusive_group()
-    target.add_argument(
-        "--target", metavar="COLUMN", action=_Once, help="a name, or a position from 1 (default: the last)"
-    )
+    _repeated(target, "--target", "a name, or a position from 1 (default: the last); repeat it for several")
     _labels(target)
     add(
         "--task",
@@ -62,9 +81,30 @@ def _training(command: argparse.ArgumentParser) -> None:
         help="the hidden layers, such as 64,64 or conv32x5,pool2,conv64,pool2,128; 0 is a linear model",
     )
     add("--method", choices=choice.NAMES, default="auto", help="the solver's method (default: auto)")
+    add("--loss", choices=("squared", "huber"), help="for numbers; huber resists outliers (default: squared)")
     add("--seed", type=_seed, default=0, metavar="N", help="for the held-out rows and the start (default: 0)")
     add("--max-time", type=_seconds, metavar="S", help="stop after this many seconds of training")
+    add("--dry-run", action="store_true", help="say what was made of the data, and stop")
+
+
+def _columns(command: argparse.ArgumentParser) -> None:
+    _repeated(command, "--drop", "leave this column out")
+    _repeated(command, "--categorical", "take this column as categories")
+    _repeated(command, "--numeric", "take this column as numbers, even if it looks like an identifier")
+
+
+def _files(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--validation", metavar="FILE", help="judge the fit on these rows, and hold none of DATA out")
+    add("--validation-labels", metavar="FILE", help="as --labels, for --validation")
+    add("--init", metavar="MODEL", help="start from this model, and encode the data as it does")
+    add("--checkpoint", metavar="FILE", help="save the fit as it goes; the same command resumes it")
+    add("--plot", metavar="FILE", help="draw the fit and its predictions, as .png, .svg, .pdf or .jpg")
     add("-o", "--output", metavar="MODEL", help="where to save the model (default: a new file beside DATA)")
+
+
+def _repeated(command: argparse._ActionsContainer, flag: str, summary: str, value: str = "COLUMN") -> None:
+    command.add_argument(flag, metavar=value, action="append", default=[], help=summary)
 
 
 def _labels(command: argparse._ActionsContainer) -> None:
@@ -73,13 +113,28 @@ def _labels(command: argparse._ActionsContainer) -> None:
     )
 
 
-def _inputs(command: argparse.ArgumentParser) -> None:
+def _model(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", metavar="MODEL", help="a file that agd train wrote")
+
+
+def _some_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", metavar="MODEL", nargs="?", help="a file that agd train wrote")
+
+
+def _inputs(command: argparse.ArgumentParser) -> None:
+    _model(command)
     command.add_argument("data", metavar="DATA", help="a table with the model's columns, or a file of arrays")
 
 
 def _csv_output(command: argparse.ArgumentParser) -> None:
     command.add_argument("-o", "--output", metavar="OUT.csv", help="default: standard output")
+    _repeated(command, "--keep", "copy this column of DATA to the output")
+    command.add_argument("--proba", action="store_true", help="add the probability of each class")
+    command.add_argument("--raw", action="store_true", help="put no ' before text that looks like a formula")
+
+
+def _onnx_output(command: argparse.ArgumentParser) -> None:
+    command.add_argument("-o", "--output", metavar="OUT.onnx", required=True, help="where to write it")
 
 
 def _device(command: argparse.ArgumentParser) -> None:
@@ -92,6 +147,12 @@ def _layout(command: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether the table begins with column names (default: judged from the file)",
     )
+    _repeated(command, "--na", "one more mark of a missing value; '' rules out NA, null and the like", "TEXT")
+    command.add_argument(
+        "--dates",
+        choices=("day-first", "month-first"),
+        help="how to read a date such as 01/02/2024, if no other in its column tells",
+    )
     command.add_argument(
         "--channels",
         choices=("first", "last"),
@@ -101,19 +162,6 @@ def _layout(command: argparse.ArgumentParser) -> None:
 
 def _json(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print the result as one JSON object")
-
-
-class _Once(argparse.Action):
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        given: argparse.Namespace,
-        value: object,
-        flag: str | None = None,
-    ) -> None:
-        if getattr(given, self.dest) is not None:
-            parser.error(f"{flag} was given twice, but the command predicts one column")
-        setattr(given, self.dest, value)
 
 
 def _hidden(text: str) -> list[str]:

@@ -2,24 +2,48 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
-from agd.cli.matching import numbered, read_for
-from agd.cli.output import check_output, notice
+from agd.cli.matching import Batch, Matcher, numbered
+from agd.cli.output import check_output, counted, notice
 from agd.io.atomic import write_atomically
 from agd.io.predictions import as_csv
-from agd.training.model import load
+from agd.training.model import Model, load
 
 
 def run(arguments: Namespace) -> int:
     if arguments.output is not None:
         check_output(arguments.output, arguments.model, arguments.data)
     model = load(arguments.model)
-    X, _ = read_for(model, arguments, with_targets=False)
-    predictions = model.predict(X).reshape(len(X), -1).T
-    content = as_csv(dict(zip(numbered("prediction", len(predictions)), predictions, strict=True))).encode()
+    if arguments.proba and model.classes is None:
+        raise ValueError(f"--proba is for a model of classes, but {arguments.model} predicts numbers")
+    matcher, rows = Matcher.of(model, arguments), 0
+
+    def lines() -> Iterator[bytes]:
+        nonlocal rows
+        for batch in matcher.batches(arguments.data, None, labelled=False):
+            columns = [*model.predict(batch.X).reshape(len(batch.X), -1).T]
+            columns += [*model.predict_proba(batch.X).T] if arguments.proba else []
+            names = None if rows else _header(model, matcher, batch, arguments.proba)
+            yield as_csv([*columns, *(cells for _, cells in batch.kept)], names, arguments.raw).encode()
+            rows += len(batch.X)
+
     if arguments.output is None:
-        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.writelines(lines())
+        sys.stdout.flush()
+        notice(*matcher.notes())
     else:
-        write_atomically(arguments.output, content)
-        notice(f"Wrote {len(X):,} predictions to {arguments.output}")
+        write_atomically(arguments.output, lines())
+        notice(*matcher.notes(), f"Wrote {counted(rows, 'prediction')} to {arguments.output}")
     return 0
+
+
+def _header(model: Model, matcher: Matcher, batch: Batch, proba: bool) -> list[str]:
+    targets = matcher.columns.named(matcher.columns.targets)
+    if len(targets) > 1 and all(targets):
+        names = [f"prediction_{target}" for target in targets]
+    else:
+        names = numbered("prediction", len(matcher.columns.targets))
+    if proba and model.classes is not None:
+        names += [f"probability_{label}" for label in model.classes.tolist()]
+    return names + [name for name, _ in batch.kept]

@@ -1,33 +1,52 @@
-"""Reading what `agd train` trains on: a table or images, and the target."""
+"""Reading what `agd train` trains on: a table or images, and the targets."""
 
 import math
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
 
 from numpy.typing import NDArray
 
 from agd.cli import images
-from agd.cli.targets import Target, TextTarget, column_of, find_target, separate_targets
+from agd.cli.columns import day_first, divide, find_flagged, refuse
+from agd.cli.output import counted
+from agd.cli.targets import ArrayTarget, Target, TextTarget, column_of, separate_targets, with_targets
 from agd.io.array_file import ArrayFile, Found, open_arrays
-from agd.io.names import find_columns
-from agd.io.table import Table, read_table
+from agd.io.cells import Gaps
+from agd.io.libsvm import SparseRows
+from agd.io.names import listed
+from agd.io.sources import is_binary_table, read_table
+from agd.io.table import Table
 from agd.nn.data import require_finite
 from agd.nn.layers import Shape
+from agd.training import limits
 from agd.training.chunks import converted
 from agd.training.encoding import Columns
 
+ENCODING_FLAGS = ("--categorical", "--numeric", "--na", "--dates")
 
-class Examples(NamedTuple):
-    X: NDArray[Any]  # (rows, columns) or (rows, height, width, channels)
-    target: Target
+
+@dataclass(frozen=True)
+class Examples:
+    X: Any  # a data frame, a sparse matrix, (rows, columns) or (rows, height, width, channels)
+    targets: list[Target]
     columns: Columns | None
     notes: list[str]  # what was understood
+    task: str | None
+    dropped_rows: int = 0
+    hints: dict[str, Any] = field(default_factory=dict)  # for `prepare`
+    locating: AbstractContextManager[None] = field(default_factory=nullcontext)
 
 
 def read_examples(arguments: Namespace) -> Examples:
-    file = open_data(arguments)
-    examples = _from_table(arguments) if file is None else _from_arrays(file, arguments)
+    if file := open_data(arguments.data, arguments.labels, arguments):
+        examples = _from_arrays(file, arguments)
+    else:
+        names = [name for name in arguments.target if not name.isdecimal()]
+        rows = read_table(arguments.data, arguments.header, names, Gaps(tuple(arguments.na)))
+        examples = _from_table(rows, arguments) if isinstance(rows, Table) else _from_libsvm(rows, arguments)
     if examples.X.ndim > 2:
         return examples
     refuse_channels(arguments)
@@ -36,19 +55,19 @@ def read_examples(arguments: Namespace) -> Examples:
     return examples
 
 
-def open_data(arguments: Namespace) -> ArrayFile | None:
-    """Return None if DATA is a text table. A flag for the other kind of file is refused."""
-    file = open_arrays(arguments.data)
-    if file is None and getattr(arguments, "labels", None) is not None:
+def open_data(data: str, labels: str | None, arguments: Namespace) -> ArrayFile | None:
+    """Return None if `data` is a table. A flag for the other kind of file is refused."""
+    file = None if is_binary_table(data) else open_arrays(data)
+    if file is None and labels is not None:
         # A file that is missing is the better thing to say.
-        open(arguments.data, "rb").close()
-        raise ValueError(
-            f"--labels is for files of arrays; {arguments.data} is text, and holds its own target"
-        )
+        open(data, "rb").close()
+        raise ValueError(f"--labels is for files of arrays; {data} is a table, and holds its own target")
     if file is None and arguments.channels == "first":
-        raise ValueError(f"--channels first is for files of arrays; save {arguments.data} as .npy")
+        raise ValueError(f"--channels first is for files of arrays; save {data} as .npy")
     if file is not None and arguments.header is not None:
-        raise ValueError(f"--header and --no-header are for text tables, but {arguments.data} holds arrays")
+        raise ValueError(f"--header and --no-header are for text tables, but {data} holds arrays")
+    if file is not None:
+        refuse(arguments, (*ENCODING_FLAGS, "--keep"), f"{data} holds arrays")
     return file
 
 
@@ -76,44 +95,86 @@ def take_columns(X: NDArray[Any], columns: Sequence[int]) -> NDArray[Any]:
     return converted(X, lambda rows: rows[:, columns])
 
 
-def _from_table(arguments: Namespace) -> Examples:
-    name = arguments.target
-    table = read_table(arguments.data, arguments.header, [name] if name and not name.isdecimal() else [])
-    columns = _table_columns(table, find_target(table.source, table.width, table.names, name))
-    header = "a header" if table.names else "no header"
-    notes = [f"Read {len(table):,} rows of {table.width:,} columns, with {header}, from {table.source}."]
-    for column in sorted(set(range(table.width)) - {*columns.features, *columns.targets}):
-        notes.append(f"Column {column + 1} has no name and is left out.")
-    X = _shaped(Found(table.source, table.matrix(columns.features)), arguments.shape, arguments.channels)
-    return Examples(X, TextTarget(table, columns.targets[0]), columns, notes)
+def _from_table(whole: Table, arguments: Namespace) -> Examples:
+    place = whole.source, whole.width, whole.names
+    columns, header = divide(arguments, *place), "a header" if whole.names else "no header"
+    table = with_targets(whole, columns.targets)
+    if not len(table):
+        raise ValueError(f"{table.source} has no row with a value in {table.title(columns.targets[0])}")
+    notes = [
+        f"Read {counted(len(whole), 'row')} of {whole.width:,} columns, with {header}, from {whole.source}."
+    ]
+    notes += [*whole.notes, *_left_out(columns), *without_target(dropped := len(whole) - len(table))]
+    categorical = find_flagged("--categorical", arguments.categorical, *place)
+    numeric = find_flagged("--numeric", arguments.numeric, *place)
+    if both := set(categorical) & set(numeric):
+        raise ValueError(f"{table.title(both.pop())} cannot be both --categorical and --numeric")
+    targets: list[Target] = [TextTarget(table, column) for column in columns.targets]
+    task = arguments.task or _task_by_flags(columns.targets, categorical, numeric)
+    if arguments.shape and arguments.shape != (len(columns.features),):
+        refuse(arguments, ("--categorical", "--dates"), f"--shape takes the rows of {table.source} as images")
+        X = _shaped(Found(table.source, table.matrix(columns.features)), arguments.shape, arguments.channels)
+        return Examples(X, targets, columns, notes, task, dropped)
+    named = {table.name(column): column for column in columns.features}
+    X = table.as_frame(named, lambda at: at in numeric or (at not in categorical and table.holds_numbers(at)))
+    hints = {
+        "categorical": [name for name, column in named.items() if column in categorical],
+        "numeric": [name for name, column in named.items() if column in numeric],
+        "day_first": day_first(arguments),
+    }
+    return Examples(X, targets, columns, notes, task, dropped, hints, table.locating(named))
 
 
-def _table_columns(table: Table, target: int) -> Columns:
-    """A column without a name in a header is a row index, and could not be found again by name."""
-    names = table.names
-    features = tuple(
-        column for column in range(table.width) if column != target and (not names or names[column])
-    )
-    if not features:
-        raise ValueError(
-            f"{table.source} has no column besides the target; "
-            "columns are split by commas, semicolons, tabs or spaces"
-        )
-    if names and not names[target]:
-        raise ValueError(f"{table.source} has no name for the target, column {target + 1}")
-    if names:
-        # Refuses a name that stands twice.
-        find_columns([name for name in names if name], names, table.source)
-    return Columns(tuple(names) if names else None, features, (target,))
+def without_target(rows: int) -> list[str]:
+    return [f"Dropped {counted(rows, 'row')} with no target."] * bool(rows)
+
+
+def _left_out(columns: Columns) -> list[str]:
+    unnamed = set(range(columns.width)) - {*columns.features, *columns.targets, *columns.dropped}
+    notes = [f"Column {column + 1} has no name and is left out." for column in sorted(unnamed)]
+    dropped = columns.titles(columns.dropped)
+    return notes + [f"Dropped, as asked: {listed(dropped, most=100)}."] * bool(dropped)
+
+
+def _task_by_flags(targets: Sequence[int], categorical: list[int], numeric: list[int]) -> str | None:
+    if set(targets) & set(categorical):
+        return "classification"
+    return "regression" if set(targets) & set(numeric) else None
+
+
+def refuse_for_libsvm(arguments: Namespace, source: str) -> None:
+    refuse(arguments, (*ENCODING_FLAGS, "--target", "--drop", "--keep"), f"{source} is LIBSVM text")
+
+
+def _from_libsvm(rows: SparseRows, arguments: Namespace) -> Examples:
+    refuse_for_libsvm(arguments, rows.source)
+    shape, first = arguments.shape, rows.first_index
+    width = max(rows.X.shape[1] - first, math.prod(shape) if shape else 1)
+    limits.check_expansion((len(rows.y), width), rows.source, "keep fewer features")
+    X = rows.features(first, width)
+    notes = [f"Read {counted(len(rows.y), 'row')} of {width:,} features, as LIBSVM text, from {rows.source}."]
+    if shape and shape != (width,):
+        X = _shaped(Found(rows.source, X.astype("float32").toarray()), shape, arguments.channels)
+    columns = Columns(None, tuple(range(1, width + 1)), (0,), first_index=first)
+    return Examples(X, [ArrayTarget(f"{rows.source}, the label", rows.y)], columns, notes, arguments.task)
 
 
 def _from_arrays(file: ArrayFile, arguments: Namespace) -> Examples:
     rows, columns = read_rows(file), None
     notes = [f"Read {rows.values.dtype.name} of shape {rows.values.shape} from {rows.source}."]
-    targets = separate_targets(arguments.labels, file, rows) if arguments.target is None else []
+    targets = separate_targets(arguments.labels, file, rows) if not arguments.target else []
     if not targets:
         columns = _array_columns(file, rows, arguments)
-        targets = [column_of(rows, columns.targets[0])]
+        targets = [column_of(rows, column) for column in columns.targets]
+    elif arguments.drop and rows.values.ndim == 2:
+        # Counted as if the labels were a last column, which is where a table would have them.
+        width = rows.values.shape[1]
+        find_flagged("--drop", arguments.drop, rows.source, width, None)
+        columns = divide(arguments, rows.source, width + 1, None)
+    else:
+        refuse(arguments, ["--drop"], f"{rows.source} holds images")
+    if columns:
+        notes += _left_out(columns)
         rows = Found(rows.source, take_columns(rows.values, columns.features))
     shape = arguments.shape or _evident_shape(file, rows.values)
     if shape and not arguments.shape:
@@ -123,17 +184,17 @@ def _from_arrays(file: ArrayFile, arguments: Namespace) -> Examples:
         )
     elif not shape and rows.values.ndim == 2 and file.is_simplenn():
         notes.append("The rows are taken as a table; if they are images, pass --shape, such as 32x32x3.")
-    return Examples(_shaped(rows, shape, channel_order(file, arguments)), targets[0], columns, notes)
+    X = _shaped(rows, shape, channel_order(file, arguments))
+    return Examples(X, targets, columns, notes, arguments.task)
 
 
 def _array_columns(file: ArrayFile, rows: Found, arguments: Namespace) -> Columns:
     """With no labels elsewhere, the target can only be one of the columns."""
     source, X = rows
     width, shape = X.shape[1], arguments.shape or _evident_shape(file, X)
-    if X.ndim > 2 or width == 1 or (shape and math.prod(shape) == width and arguments.target is None):
+    if X.ndim > 2 or width == 1 or (shape and math.prod(shape) == width and not arguments.target):
         raise ValueError(f"{source}, of shape {X.shape}, has no column for a target; give --labels FILE")
-    target = find_target(source, width, None, arguments.target)
-    return Columns(None, (*range(target), *range(target + 1, width)), (target,))
+    return divide(arguments, source, width, None)
 
 
 def _evident_shape(file: ArrayFile, X: NDArray[Any]) -> Shape | None:

@@ -1,16 +1,18 @@
 """Finding the target, in a column or in a file of its own, and reading it as classes or as numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from agd.cli.output import notice
 from agd.io.array_file import ArrayFile, Found, open_arrays
-from agd.io.layout import GAP_WORDS
-from agd.io.names import find_columns, folded, listed, matches
-from agd.io.table import Table, read_column
+from agd.io.names import folded, listed
+from agd.io.sources import read_column
+from agd.io.table import STRAY_REMEDY, Table
 from agd.nn.data import require_finite
 from agd.training.labels import Labels, is_text
 
@@ -32,27 +34,26 @@ class TextTarget:
     def __len__(self) -> int:
         return len(self.table)
 
-    def share_of_numbers(self) -> float:
-        return float(np.isfinite(self.table.numbers_or_nan(self.column)).mean())
+    def holds_numbers(self) -> bool:
+        """TRUE and FALSE are classes under their own names."""
+        first = str(self.table.frame[self.column].iloc[0]).strip().casefold()
+        return first not in ("true", "false") and self.table.holds_numbers(self.column)
 
     def numbers(self, advice: str = "") -> NDArray[np.float64]:
-        return self.table.numbers(self.column, advice)
+        return self.table.numbers(self.column, STRAY_REMEDY + advice)
 
     def text(self) -> Labels:
         return self.table.labels(self.column)
 
-    def labels(self, task: str | None) -> Labels:
-        cells = self.text()
-        if self.share_of_numbers() == 1:
+    def labels(self) -> Labels:
+        if not self.holds_numbers() or self.table.origin.is_coded(self.column):
+            return self.text()
+        try:
             values = self.numbers()
-            # Codes such as 007, and those too long for a float to tell apart, are kept as typed.
-            coded = any(cell[0] == "0" and cell[1:2].isdigit() for cell in set(cells))
-            return cells.astype(str) if coded or np.abs(values).max() >= 2**53 else _whole_if_possible(values)
-        gaps = [label for label in set(cells) if label.casefold() in GAP_WORDS]
-        if gaps and task is None:
-            row = int(np.isin(cells, gaps).argmax())
-            raise self.table.fault(row, self.column, f"{cells[row]!r} looks like a missing value{AS_CLASSES}")
-        return cells
+        except ValueError:
+            return self.text()
+        # Codes too long for a float to tell apart are kept as typed.
+        return self.text() if np.abs(values).max() >= 2**53 else _whole_if_possible(values)
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ class ArrayTarget:
     def __len__(self) -> int:
         return len(self.values)
 
-    def share_of_numbers(self) -> float:
-        return float(not is_text(self.values))
+    def holds_numbers(self) -> bool:
+        return not is_text(self.values)
 
     def numbers(self, advice: str = "") -> NDArray[np.float64]:
         if is_text(self.values):
@@ -74,26 +75,19 @@ class ArrayTarget:
         return self.values.astype(np.float64)
 
     def text(self) -> Labels:
-        return self.labels(None).astype(str)
+        return self.labels().astype(str)
 
-    def labels(self, task: str | None) -> Labels:
+    def labels(self) -> Labels:
         return _whole_if_possible(self.values) if self.values.dtype.kind == "f" else self.values
 
 
 Target = TextTarget | ArrayTarget
 
 
-def find_target(source: str, width: int, names: list[str] | None, target: str | None) -> int:
-    if target is None:
-        return width - 1
-    named = names is not None and matches([target], names)[0]
-    if target.isdecimal() and not named:
-        if not 1 <= int(target) <= width:
-            raise ValueError(f"--target {target} is not a position in {source}: 1 to {width}")
-        return int(target) - 1
-    if names is None:
-        raise ValueError(f"{source} has no header, so --target must be from 1 to {width}")
-    return find_columns([target], names, source)[0]
+def with_targets(table: Table, columns: Sequence[int]) -> Table:
+    """Return the rows that have every target."""
+    missing = np.logical_or.reduce([table.is_missing(column) for column in columns])
+    return table.only(~missing) if missing.any() else table
 
 
 def column_of(rows: Found, column: int) -> ArrayTarget:
@@ -110,7 +104,10 @@ def separate_targets(labels: str | None, file: ArrayFile, rows: Found, count: in
     elif other := open_arrays(labels):
         targets = [*_array_targets(other.labels(length), count)]
     else:
-        targets = [TextTarget(read_column(labels, length), 0)]
+        table = read_column(labels, length)
+        if (missing := table.is_missing(0)).any():
+            raise table.fault(int(missing.argmax()), 0, "the label is missing")
+        targets = [TextTarget(table, 0)]
     if targets and len(targets[0]) != length:
         raise ValueError(
             f"{targets[0].place} has {len(targets[0]):,} labels but {rows.source} has {length:,} rows"
@@ -120,35 +117,34 @@ def separate_targets(labels: str | None, file: ArrayFile, rows: Found, count: in
     return targets
 
 
-def read_target(target: Target, task: str | None, of_images: bool) -> tuple[NDArray[Any], bool]:
-    """Return the target, and whether it holds classes."""
+def read_targets(targets: Sequence[Target], task: str | None, of_images: bool) -> tuple[NDArray[Any], bool]:
+    """Return y, and whether it holds classes."""
+    if len(targets) > 1:
+        if task == "classification" or not all(target.holds_numbers() for target in targets):
+            place = min(targets, key=lambda target: target.holds_numbers()).place
+            raise ValueError(f"{place}: several targets must all be numbers; train a model for these classes")
+        return np.column_stack([target.numbers() for target in targets]), False
+    [target] = targets
     if task == "regression":
         return target.numbers(), False
-    # One stray word must not turn a column of numbers into classes.
-    if task is None and target.share_of_numbers() > 0.5:
+    if task is None and target.holds_numbers():
         values = target.numbers(AS_CLASSES)
-        if len(np.unique(values)) != 2 and not (of_images and (values % 1 == 0).all()):
+        low, high = values.min(), values.max()
+        two_values = low < high and ((values == low) | (values == high)).all()
+        if not two_values and not (of_images and (values % 1 == 0).all()):
             return values, False
-    labels = target.labels(task)
-    _check_classes(target, np.unique(labels))
+    labels = target.labels()
+    _check_classes(target, pd.unique(labels).tolist())
     return labels, True
 
 
-def class_numbers(target: Target, classes: Labels) -> NDArray[np.intp]:
-    """Return each row's class, or -1 where the model does not know it."""
-    by_value = classes.dtype.kind in "biuf" and target.share_of_numbers() > 0
-    labels = _whole_if_possible(target.numbers()) if by_value else target.text()
-    distinct, inverse = np.unique(labels, return_inverse=True)
+def class_numbers(target: Target, classes: Labels) -> tuple[NDArray[np.intp], list[Any]]:
+    """Return each row's class, or -1 where the model does not know it, and those unknown labels."""
+    by_value = classes.dtype.kind in "biuf" and target.holds_numbers()
+    codes, distinct = pd.factorize(_whole_if_possible(target.numbers()) if by_value else target.text())
     known = classes.tolist() if by_value else [str(label) for label in classes]
     numbers = np.array([_class_number(label, known) for label in distinct.tolist()])
-    if (numbers < 0).all():
-        raise ValueError(
-            f"{target.place}: none of {listed(distinct.tolist())} is one of the model's classes, "
-            f"{listed(classes.tolist())}"
-        )
-    if unseen := distinct[numbers < 0].tolist():
-        notice(f"Rows of classes that the model never saw count as wrong: {listed(unseen)}.")
-    return numbers[inverse]
+    return numbers[codes], distinct[numbers < 0].tolist()
 
 
 def _array_targets(found: Found, count: int) -> list[ArrayTarget]:
@@ -184,16 +180,16 @@ def _spelling(label: Any) -> str:
     return folded(str(label)).rstrip(".\0")
 
 
-def _check_classes(target: Target, classes: Labels) -> None:
+def _check_classes(target: Target, classes: list[Any]) -> None:
     if len(classes) == 1:
-        raise ValueError(f"{target.place}: every row is {listed(classes.tolist())}; choose another target")
+        raise ValueError(f"{target.place}: every row is {listed(classes)}; choose another target")
     if len(target) >= FEWEST_ROWS_TO_DOUBT_CLASSES and 2 * len(classes) > len(target):
         raise ValueError(
             f"{target.place}: {len(classes):,} classes are too many to learn from {len(target):,} rows; "
             "choose another target, or pass --task regression"
         )
     spellings: dict[str, str] = {}
-    for label in map(str, classes):
+    for label in sorted(map(str, classes)):
         if (other := spellings.setdefault(_spelling(label), label)) != label:
             notice(f"{other!r} and {label!r} are taken as different classes.")
             return

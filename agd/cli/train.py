@@ -1,80 +1,125 @@
 """`agd train`."""
 
-import itertools
-import os
 from argparse import Namespace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from agd.cli.fitting import run_fit
-from agd.cli.matching import target_names
-from agd.cli.output import check_output, notice, show
-from agd.cli.reading import read_examples
-from agd.cli.targets import read_target
-from agd.io.array_file import split_name
-from agd.io.names import listed
+from agd.cli import figure, saving, understood
+from agd.cli.fitting import Labelled, run_fit
+from agd.cli.further import examples_for, known_targets
+from agd.cli.matching import Matcher, target_names
+from agd.cli.output import notice, show
+from agd.cli.reading import Examples, read_examples
+from agd.cli.targets import read_targets
+from agd.io.names import split_name
 from agd.nn import backends
-from agd.training.model import Model
-from agd.training.scaled import prepare
+from agd.training import warm
+from agd.training.model import load
+from agd.training.scaled import ScaledFit, prepare
+
+
+class Plan(NamedTuple):
+    fit: ScaledFit
+    data: Labelled
+    validation: Labelled | None
+    report: dict[str, Any]  # what was understood, as an object
+    lines: list[str]  # and in words
 
 
 def run(arguments: Namespace) -> int:
-    (data, _), output = split_name(arguments.data), arguments.output
-    backends.choose(arguments.device, np.zeros((1, 1), dtype=np.float32))
-    if output is not None:
-        check_output(output, data, arguments.labels or data)
-    X, target, columns, notes = read_examples(arguments)
+    _check(arguments)
+    (data, _), output, plan = split_name(arguments.data), arguments.output, read_and_encode(arguments)
+    if arguments.dry_run:
+        show(plan.report, plan.lines, arguments.json)
+        return 0
     if output is None:
-        _check_folder(data)
-    y, classify = read_target(target, arguments.task, of_images=X.ndim > 2)
-    fit = prepare(X, y, classify, words=arguments.hidden, seed=arguments.seed, columns=columns)
-    notice("\n".join([*notes, f"The target is {target.place}: {_task(y, classify)}."]))
-    outcome = run_fit(fit, arguments.device, method=arguments.method, max_time=arguments.max_time)
+        saving.check_folder(data)
+    notice(*plan.lines)
+    options = {name: getattr(arguments, name) for name in ("loss", "method", "max_time", "checkpoint")}
+    outcome = run_fit(plan.fit, arguments.device, **options)
+    model = outcome.fitted.model
     if output is None:
-        output = _save_beside(data, outcome.model)
+        output = saving.save_beside(data, model)
     else:
-        outcome.model.save(output)
-    report, lines = outcome.report(X, y, *target_names(outcome.model))
-    show({**report, "model": output}, [*lines, f"Saved the model to {output}"], arguments.json)
+        model.save(output)
+    compared = outcome.compare(plan.data, plan.validation)
+    report, lines = outcome.report(compared)
+    show({**plan.report, **report, "model": output}, [*lines, f"Saved the model to {output}"], arguments.json)
+    if arguments.plot is not None:
+        figure.save_plot(arguments.plot, model, compared, list(report["targets"]))
+        notice(f"Drew the fit in {arguments.plot}")
     return outcome.exit_status
 
 
-def _task(y: NDArray[Any], classify: bool) -> str:
-    values = np.unique(y).tolist()
-    if classify:
-        return f"classification into {len(values):,} classes ({listed(values, most=5)})"
-    return f"regression on {len(values):,} different values from {values[0]:g} to {values[-1]:g}"
+def read_and_encode(arguments: Namespace) -> Plan:
+    init = None if arguments.init is None else load(arguments.init)
+    if init is None:
+        examples = read_examples(arguments)
+        y, classify = read_targets(examples.targets, examples.task, of_images=examples.X.ndim > 2)
+    else:
+        examples = examples_for(init, arguments)
+        y, classify = known_targets(examples.targets, init.classes), init.classes is not None
+    if classify and arguments.loss:
+        raise ValueError(f"--loss is for numbers, but {examples.targets[0].place} is taken as classes")
+    with examples.locating:
+        fit = prepare(
+            examples.X,
+            y,
+            classify,
+            words=arguments.hidden,
+            seed=arguments.seed,
+            columns=examples.columns,
+            init=init,
+            hold_out=arguments.validation is None,
+            **examples.hints,
+        )
+    # These refuse layers that do not fit, and too many weights, before anything is said.
+    if init is None:
+        fit.design.networks(len(y))
+    else:
+        warm.check(init, fit.design, None)
+    plan = _described(fit, examples, y)
+    return plan if arguments.validation is None else _with_validation(plan, arguments)
 
 
-def _check_folder(data: str) -> None:
-    if not os.path.isfile(data) or os.path.dirname(data) in ("/dev", "/dev/fd"):
-        raise ValueError(f"{data} is a stream, so the model cannot be saved beside it; give a path with -o")
-    try:
-        check_output(_unused_path(data))
-    except OSError as error:
-        raise ValueError(f"cannot save beside {data}: {error.strerror}; give a path with -o") from None
+def _check(arguments: Namespace) -> None:
+    if arguments.validation_labels and not arguments.validation:
+        raise ValueError("--validation-labels needs --validation")
+    saving.check_outputs(arguments)
+    if arguments.plot is not None:
+        figure.check_plot(arguments.plot)
+    if arguments.device != "cpu":
+        backends.choose(arguments.device, np.zeros((1, 1), dtype=np.float32))
 
 
-def _unused_path(data: str) -> str:
-    stem = os.path.splitext(data.removesuffix(".gz"))[0]
-    paths = (f"{stem}-{number}.agd" if number > 1 else f"{stem}.agd" for number in itertools.count(1))
-    return next(path for path in paths if not os.path.lexists(path))
+def _described(fit: ScaledFit, examples: Examples, y: Any) -> Plan:
+    classes, columns = fit.encoding.classes, understood.describe_columns(fit.encoding, examples.X)
+    values = y.reshape(len(y), -1).T
+    lines = [
+        *examples.notes,
+        *(
+            understood.describe_target(each.place, values[at], classes)
+            for at, each in enumerate(examples.targets)
+        ),
+        *["These columns are encoded, filled or dropped:"] * bool(columns),
+        *understood.column_lines(columns),
+    ]
+    report = {
+        "task": "regression" if classes is None else "classification",
+        "targets": {name: {} for name in target_names(fit.encoding, fit.design)},
+        "rows": len(y),
+        "dropped_rows": examples.dropped_rows,
+        "columns": columns,
+    }
+    return Plan(fit, Labelled(examples.X, y), None, report, lines)
 
 
-def _save_beside(data: str, model: Model) -> str:
-    while True:
-        path = Path(_unused_path(data))
-        try:
-            # Claims the name, in case another run on the same data ends at this moment.
-            path.touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        try:
-            model.save(path)
-        except BaseException:
-            path.unlink()
-            raise
-        return str(path)
+def _with_validation(plan: Plan, arguments: Namespace) -> Plan:
+    fit = plan.fit
+    matcher = Matcher(fit.encoding, fit.design, arguments)
+    X, targets, _ = matcher.whole(arguments.validation, arguments.validation_labels)
+    validation = Labelled(X, known_targets(targets, fit.encoding.classes))
+    lines = [f"Read {len(X):,} rows to judge the fit on from {arguments.validation}."]
+    lines += [f"  {note}" for note in matcher.notes()]
+    return plan._replace(fit=fit.validated_on(*validation), validation=validation, lines=plan.lines + lines)

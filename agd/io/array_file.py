@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from agd.io import binary, matlab
 from agd.io.binary import Stored
+from agd.io.names import split_name
 
 # These settle it when several arrays have a shape that would do.
 ROW_NAMES = ("x", "z", "images", "data", "features")
@@ -86,12 +87,6 @@ class ArrayFile:
         )
 
 
-def split_name(argument: str) -> tuple[str, str | None]:
-    """FILE:NAME is one array of a file, unless a file has that very name."""
-    path, _, name = argument.rpartition(":")
-    return (path, name) if os.path.isfile(path) and not os.path.lexists(argument) else (argument, None)
-
-
 def open_arrays(argument: str) -> ArrayFile | None:
     """Return None for text. The format is judged from the first bytes, and a pipe is always text."""
     path, name = split_name(argument)
@@ -105,7 +100,9 @@ def open_arrays(argument: str) -> ArrayFile | None:
         if arrays is None:
             return None
         if not arrays:
-            raise ValueError("holds no arrays; if it is a spreadsheet or a packed table, save it as CSV")
+            raise ValueError(
+                "holds no arrays; if it is a spreadsheet or a packed table, save it as CSV or .xlsx"
+            )
         if name is not None and name not in arrays:
             raise ValueError(f"has no array {name!r}: it has {_contents(arrays)}")
     return ArrayFile(path, arrays, name, is_matlab)

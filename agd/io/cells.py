@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,40 @@ class StrayCell(CellError):
     """A word among numbers or dates."""
 
 
+@dataclass(frozen=True)
+class Gaps:
+    """A gap is an empty cell, a usual word or one of `extra`, where "" rules out the usual words."""
+
+    extra: tuple[str, ...] = ()
+
+    @property
+    def words(self) -> frozenset[str]:
+        return frozenset(() if "" in self.extra else GAP_WORDS) | {
+            tidy(word).casefold() for word in self.extra
+        }
+
+    @property
+    def spellings(self) -> list[str]:
+        """For pandas, which compares letter for letter."""
+        cased = {case(word) for word in self.words for case in (str.lower, str.upper, str.title)}
+        return sorted({"", *cased, *self.extra, *["NaN"] * ("nan" in self.words)})
+
+    def masked(self, column: pd.Series) -> pd.Series:
+        """Return the column with its `extra` values missing."""
+        if not any(self.extra):
+            return column
+        words = {tidy(word).casefold() for word in self.extra}
+        values = {float(word.replace(",", ".").replace("−", "-")) for word in words if NUMBER.fullmatch(word)}
+        if column.dtype.kind in "iuf":
+            return column.mask(column.isin(values))
+        codes, distinct = column.factorize()
+        marked = [cell in values or tidy(cell).casefold() in words for cell in distinct]
+        return column.mask(np.array([*marked, False])[codes]) if any(marked) else column
+
+
+USUAL_GAPS = Gaps()
+
+
 def tidy(cell: object) -> str:
     return unicodedata.normalize("NFC", str(cell).strip())
 
@@ -68,6 +103,8 @@ def numbers(
     column: pd.Series, name: str, decimal: str = ".", gaps: Collection[str] = GAP_WORDS
 ) -> NDArray[np.float64]:
     """Return finite numbers, and NaN for gaps. Any other cell is an error."""
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
     if column.dtype.kind in "biuf":
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
     else:

@@ -12,10 +12,13 @@ from agd.io.names import matches
 
 SPACES = " "
 # In order of preference: a table with decimal commas also splits at its commas.
-SEPARATORS = ("\t", ";", ",")
-GAP_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "null", "?"})
+SEPARATORS = ("\t", ";", ",", "|")
+GAP_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "<na>", "null", "?"})
 
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+# The group is what shows the decimal mark: of 1.234,5 that is 234,5.
+_THOUSANDS = r"(?:\d{1,3}[.,\s'’])+(?=\d{3}[.,](?!\d{3}\b))"
+_AMOUNT = re.compile(rf"[-+−]?[$€£¥₹]?\s?(?:{_THOUSANDS})?({NUMBER.pattern})\s?[$€£¥₹%]?")
 GROUPED_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 
 
@@ -63,9 +66,11 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
         line = reader.line_num + 1
 
 
-def find_layout(lines: list[str], header: bool | None, expected: Sequence[str]) -> Layout:
+def find_layout(
+    lines: list[str], header: bool | None, expected: Sequence[str], separator: str | None = None
+) -> Layout:
     """A line that holds all the `expected` names is the header, even if they are numbers."""
-    separator, all_rows = _split_best(lines)
+    separator, all_rows = (separator, list(split_rows(lines, separator))) if separator else _split_best(lines)
     rows = [row for row in all_rows if row.width]
     if not rows:
         raise ValueError("is empty")
@@ -80,7 +85,9 @@ def find_layout(lines: list[str], header: bool | None, expected: Sequence[str]) 
     if not data:
         raise ValueError("has a header but no rows")
     names = _names(first, width) if header else None
-    width = len(names) if names else width
+    # The last column may be empty in most rows.
+    alike = all(len(row.cells) == len(data[0].cells) for row in data)
+    width = len(names) if names else max(row.width for row in data) if alike else width
     cells = max(width, *(len(row.cells) for row in all_rows if row.line >= data[0].line))
     return Layout(separator, _decimal_mark(data, separator), names, data[0].line, width, cells)
 
@@ -144,7 +151,11 @@ def _refuse_misfit_header(above: Row, first: Row, expected: Sequence[str]) -> No
 
 def _is_header(row: Row, below: list[Row]) -> bool:
     if not row.numbers:
-        return True
+        # In a table of text, names are the words that do not come again in their column.
+        filled = [(position, cell) for position, cell in enumerate(row.cells) if cell]
+        again = sum(any(other.cell(position) == cell for other in below) for position, cell in filled)
+        repeated = any(other.cells == row.cells for other in below) and any(other.numbers for other in below)
+        return 2 * again <= len(filled) or repeated
     if not below:
         return False
     words = [(position, cell) for position, cell in enumerate(row.cells) if _is_word(cell)]
@@ -178,7 +189,7 @@ def _names(header: Row, width: int) -> list[str]:
 
 
 def _decimal_mark(rows: list[Row], separator: str) -> str:
-    numbers = [cell for row in rows for cell in row.numbers]
+    numbers = [found[1] for row in rows for cell in row.cells if (found := _AMOUNT.fullmatch(cell))]
     commas = [cell for cell in numbers if "," in cell]
     if len(commas) <= sum("." in cell for cell in numbers):
         return "."

@@ -1,5 +1,6 @@
 """Finding a column or a class by its name, however it was typed."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -35,3 +36,9 @@ def find_columns(wanted: Sequence[str], names: Sequence[str], source: str) -> li
 def listed(names: Sequence[object], most: int = 12) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(repr(name) for name in names[:most]) + rest
+
+
+def split_name(argument: str) -> tuple[str, str | None]:
+    """FILE:NAME is one array or sheet of a file, unless a file has that very name."""
+    path, _, name = argument.rpartition(":")
+    return (path, name) if os.path.isfile(path) and not os.path.lexists(argument) else (argument, None)

@@ -1,9 +1,10 @@
 """Predictions as CSV that is safe to open in a spreadsheet."""
 
-from collections.abc import Mapping
+import csv
+import io
+from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
 from numpy.typing import NDArray
 
 from agd.io.layout import NUMBER
@@ -11,15 +12,23 @@ from agd.io.layout import NUMBER
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def as_csv(columns: Mapping[str, NDArray[Any]]) -> str:
-    frame = pd.DataFrame({_as_text(name): _cells(values) for name, values in columns.items()})
-    return frame.to_csv(index=False, lineterminator="\n")
+def as_csv(columns: Sequence[NDArray[Any]], names: Sequence[str] | None = None, raw: bool = False) -> str:
+    """Return a line for each row, under a header if there are `names`. `raw` leaves formulas as they are."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    if names is not None:
+        writer.writerow(names if raw else map(_as_text, names))
+    writer.writerows(zip(*(_cells(values, raw) for values in columns), strict=True))
+    return text.getvalue()
 
 
-def _cells(values: NDArray[Any]) -> Any:
-    return [_as_text(str(value)) for value in values] if values.dtype.kind in "OUT" else values
+def _cells(values: NDArray[Any], raw: bool) -> list[Any]:
+    if values.dtype.kind in "OUT" and not raw:
+        return [_as_text(str(value)) for value in values.tolist()]
+    # A float32 has fewer digits than the Python float that it would become.
+    return (values.astype(str) if values.dtype.name == "float32" else values).tolist()
 
 
 def _as_text(cell: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.startswith(FORMULA_STARTS) and not NUMBER.fullmatch(cell) else cell
+    return f"'{cell}" if cell.lstrip(" ").startswith(FORMULA_STARTS) and not NUMBER.fullmatch(cell) else cell

@@ -30,6 +30,9 @@ class LazyRows:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def take(self, rows: NDArray[np.intp]) -> "LazyRows":
+        return LazyRows((len(rows), self.shape[1]), lambda some: self.read(rows[some]))
+
     def __getitem__(self, rows: Any) -> NDArray[np.float64]:
         """`X[rows, ...]` is `X[rows]`."""
         return self.read(rows[0] if isinstance(rows, tuple) else rows)

@@ -24,6 +24,19 @@ class Columns:
     names: tuple[str, ...] | None
     features: tuple[int, ...]
     targets: tuple[int, ...]
+    dropped: tuple[int, ...] = ()
+    gaps: tuple[str, ...] = ()  # what else marks a missing value
+    first_index: int | None = None  # of the features, if the table was LIBSVM text
+
+    @property
+    def width(self) -> int:
+        return len(self.names or (*self.features, *self.targets, *self.dropped))
+
+    def titles(self, positions: tuple[int, ...]) -> list[str]:
+        """What to call these columns, with or without a header."""
+        if self.first_index is not None:
+            return [f"feature {at - 1 + self.first_index}" if at else "label" for at in positions]
+        return self.named(positions) or [f"column {position + 1}" for position in positions]
 
     def named(self, positions: tuple[int, ...]) -> list[str]:
         return [self.names[position] for position in positions] if self.names else []
@@ -48,9 +61,10 @@ class Encoding:
         return X
 
     def rows(self, X: Any) -> Array:
-        features = self.features
+        features = None if isinstance(X, LazyRows) else self.features
         if features and self.inputs and (frame := _as_frame(X, features)) is not None:
-            return features.rows(features.read(frame), len(frame), self.inputs.mean)
+            gaps = self.columns.gaps if self.columns else ()
+            return features.rows(features.read(frame, gaps), len(frame), self.inputs.mean)
         if self.columns and self.columns.names and is_frame(X):
             wanted = self.columns.named(self.columns.features)
             X = X.iloc[:, find_columns(wanted, [str(name) for name in X.columns], "X")]
@@ -78,7 +92,7 @@ class Encoding:
 def as_rows(X: Any) -> Array:
     """Leave an array where it is, and a sparse matrix sparse."""
     if not hasattr(X, "tocsr"):
-        return data.as_array("X", X)
+        return X if isinstance(X, LazyRows) else data.as_array("X", X)
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         raise ValueError(f"a sparse X must hold rows of real numbers, but is {X.dtype} of shape {X.shape}")
     matrix = X.tocsr()

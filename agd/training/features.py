@@ -36,8 +36,6 @@ class Number:
     def read(self, column: Any) -> Numbers:
         from agd.io import cells
 
-        if column.dtype.kind == "m":
-            column = column.dt.total_seconds()
         return cells.numbers(column, self.name)
 
     def expand(self, values: Numbers, out: Numbers) -> None:
@@ -161,11 +159,13 @@ class Features:
     def needed(self) -> list[Needed]:
         return [feature for feature in self.columns if isinstance(feature, Needed)]
 
-    def read(self, frame: Any) -> list[NDArray[Any]]:
-        """Return the values of each feature that is `needed`."""
+    def read(self, frame: Any, gaps: tuple[str, ...] = ()) -> list[NDArray[Any]]:
+        """Return the values of each feature that is `needed`. `gaps` also mark missing values."""
+        from agd.io.cells import Gaps
+
         columns = [column for _, column in frame.items()]
         found = zip(self.needed, self._find(frame), strict=True)
-        return [feature.read(columns[position]) for feature, position in found]
+        return [feature.read(Gaps(gaps).masked(columns[position])) for feature, position in found]
 
     def rows(self, values: list[NDArray[Any]], count: int, fill: Numbers) -> LazyRows:
         """Return the inputs, not yet scaled, for the `values` that were read from `count` rows."""

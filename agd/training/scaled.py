@@ -10,7 +10,7 @@ from array_api_compat import array_namespace
 from agd.arrays import Array, on_device_of, to_host
 from agd.io.names import listed, matches
 from agd.nn import data
-from agd.nn.layers import Layer, Rescale, Shape
+from agd.nn.layers import Layer, Rescale
 from agd.training import fitting, holdout, limits, pixels, targets
 from agd.training.chunks import LazyRows, converted
 from agd.training.defaults import Design
@@ -56,6 +56,19 @@ class ScaledFit:
         judged = [Judged(replace(model, _encoding=self.encoding), rows) for model, rows in fitted.judged]
         return fitted._replace(model=replace(fitted.model, _encoding=self.encoding), judged=judged)
 
+    def validated_on(self, X: Any, y: Any) -> "ScaledFit":
+        """Return the fit with these rows, in the user's units, to judge it on."""
+        encoding, design = self.encoding, self.design
+        try:
+            X = encoding.rows(X)
+            data.require_rows_of(X, design.input_shape)
+            targets.shape_of(y, _count_rows(X), encoding.classes is not None)
+            y = _encoded_targets(y, np.arange(X.shape[0]), encoding, design.outputs)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"in validation, {error}") from None
+        return replace(self, validation=(_scaled(X, encoding, design.front), y))
+
 
 @on_device_of("X")
 def prepare(
@@ -73,11 +86,13 @@ def prepare(
     categorical: Collection[str | int] = (),
     numeric: Collection[str | int] | None = None,
     day_first: bool | None = None,
+    hold_out: bool = True,
 ) -> ScaledFit:
     """Check, encode and scale the data. With `init`, that model's encoding is used as it is.
 
     `X` is a data frame, a sparse matrix, or an array of (rows, columns) or (rows, height, width[, channels]).
     `categorical`, `numeric` and `day_first` are hints about a frame's columns: see `screening.Hints`.
+    Without `hold_out` all the rows are learnt from, for a fit that is to be `validated_on` others.
     """
     X = X if is_frame(X) else _checked(X)
     flat = len(targets.shape_of(y, _count_rows(X), classify)) == 1
@@ -88,11 +103,11 @@ def prepare(
         seed = int(np.random.default_rng().integers(2**32))
     if init is not None:
         _check_like(init, X, classify)
-        encoding, shape, front = init._encoding, init.net.input_shape, _front_of(init)
+        encoding, shape, front = init._encoding, init.net.input_shape, front_of(init)
         inputs, y = encoding.select(X, init.net), _encoded_targets(y, rows, encoding, init.net.outputs)
     else:
         classes, y = targets.classes_of(y, rows, None) if classify else (None, targets.as_numbers(y))
-        if not _is_pair(validation):
+        if hold_out and not _is_pair(validation):
             rows = holdout.rows_to_learn_from(rows, y if classify else None, seed)
         scaling = None if classify else Scaling.learn(y, rows, y.shape[1], weights)
         encoding, y = Encoding(flat, classes, None, scaling, columns), scaling.apply(y) if scaling else y
@@ -100,15 +115,16 @@ def prepare(
         shape = tuple(inputs.shape[1:])
         front = () if encoding.inputs else (pixels.rescaling(inputs, rows, weights),)
     outputs = y.shape[1] if encoding.classes is None else len(encoding.classes)
-    if _is_pair(validation):
-        validation = _encoded_pair(validation, encoding, shape, front, outputs)
     design = Design(shape, outputs, words, activation, front)
     X = _scaled(inputs, encoding, front)
-    return ScaledFit(design, encoding, X, y, rows, seed, sample_weight, validation, init)
+    fit = ScaledFit(design, encoding, X, y, rows, seed, sample_weight, validation, init)
+    return fit.validated_on(*validation) if _is_pair(validation) else fit
 
 
 def _checked(X: Any) -> Array:
     """Return finite rows. Grey images get their axis of channels."""
+    if isinstance(X, LazyRows):
+        return X
     rows = as_rows(X)
     if not 2 <= rows.ndim <= 4:
         raise ValueError(f"X must hold rows of numbers or images, but its shape is {tuple(rows.shape)}")
@@ -186,20 +202,7 @@ def _encoded_targets(y: Any, rows: Rows, encoding: Encoding, outputs: int) -> Ar
     return y if encoding.targets is None else encoding.targets.apply(y)
 
 
-def _encoded_pair(
-    pair: Sequence[Any], encoding: Encoding, shape: Shape, front: tuple[Layer, ...], outputs: int
-) -> tuple[Array, Array]:
-    X, y = pair
-    try:
-        X = encoding.rows(X)
-        data.require_rows_of(X, shape)
-        targets.shape_of(y, _count_rows(X), encoding.classes is not None)
-        return _scaled(X, encoding, front), _encoded_targets(y, np.arange(X.shape[0]), encoding, outputs)
-    except (TypeError, ValueError) as error:
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"in validation, {error}") from None
-
-
-def _front_of(model: Model) -> tuple[Layer, ...]:
+def front_of(model: Model) -> tuple[Layer, ...]:
     return tuple(layer for layer in model.net.layers[:1] if isinstance(layer, Rescale))
 
 

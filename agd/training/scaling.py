@@ -25,9 +25,9 @@ class Scaling:
     def learn(
         cls, X: Array, rows: NDArray[np.intp], columns: int, weights: Numbers | None = None
     ) -> "Scaling":
-        """Learn from these rows of X, where X is. With one column, all the values of an image share a scaling.
+        """Learn from these rows of X, on its device. `weights` has one for each row of X.
 
-        `weights` has one for each row of X.
+        With one column, all the values of an image share a scaling.
         """
 
         def chunks() -> Iterator[tuple[Array, Numbers | None]]:

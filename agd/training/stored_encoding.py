@@ -80,8 +80,11 @@ def _scaling(tensors: Tensors, side: str, width: int) -> Scaling | None:
 def _columns(described: Description | None) -> Columns | None:
     if described is None:
         return None
-    names = described["names"] and tuple(described["names"])
-    return Columns(names, tuple(described["features"]), tuple(described["targets"]))
+    return Columns(**_with_tuples(described))
+
+
+def _with_tuples(described: Description) -> Description:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in described.items()}
 
 
 def _describe_features(features: Features) -> Description:
@@ -100,9 +103,7 @@ def _features(described: Description | None, inputs: int) -> Features | None:
 
 
 def _feature(described: Description) -> Feature:
-    options: Description = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in described.items()
-    }
+    options = _with_tuples(described)
     if (name := options.pop("type")) not in FEATURE_TYPES:
         raise ValueError(f"unknown type of column {name!r}")
     if unknown := set(options.get("cycles", ())) - set(PERIODS):

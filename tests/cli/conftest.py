@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 
 from agd.cli import main
+from agd.training import fitting
 
 
 class Ran(NamedTuple):
@@ -30,10 +32,23 @@ class Ran(NamedTuple):
         return self.err
 
 
+def one_short_solve(design, X, y, *, validation, fit=fitting.fit, **options):
+    design = replace(design, activation="tanh") if len(design.input_shape) == 1 and design.words else design
+    validation = 0.2 if validation is None and len(X) >= 10 else validation
+    return fit(design, X, y, validation=validation, C=1e4, max_iter=80, **options)
+
+
 @pytest.fixture
-def agd(capsys, tmp_path, monkeypatch):
+def whole_fits():
+    """Without this, a fit skips the choice of the network and of C, which takes most of its time."""
+
+
+@pytest.fixture
+def agd(capsys, tmp_path, monkeypatch, request):
     """Run the command in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    if "whole_fits" not in request.fixturenames:
+        monkeypatch.setattr(fitting, "fit", one_short_solve)
 
     def run(*arguments):
         try:

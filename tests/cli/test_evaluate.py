@@ -15,6 +15,7 @@ def test_regression_scores(agd, boxes):
         **scores,
         "targets": {"area": scores},
         "rows": 150,
+        "dropped_rows": 0,
         "backend": "cpu",
     }
     assert f"RMSE {rmse:.5g} on 150 rows" in agd("evaluate", "numbers.agd", "new.csv").out
@@ -22,7 +23,7 @@ def test_regression_scores(agd, boxes):
 
 
 def test_classification_scores(agd, boxes):
-    agd("train", "classes.csv")
+    agd("train", "classes.csv", "--hidden", 4)
     right = load("classes.agd").predict(boxes) == boxes["shape"]
 
     def evaluate(labels):

@@ -65,9 +65,9 @@ def test_every_format_gives_the_same_model_and_takes_any_other(agd, grey):
         assert agd("predict", "model", way.split()[0]).predictions == list(map(str, grey[1]))
 
 
-def test_the_default_network_and_name(agd, grey):
+def test_the_default_network_and_name(agd, grey, whole_fits):
     ran = agd("train", "images.gz", "--labels", "labels.gz", "--method", "adam", "--json")
-    assert "16×16×1 → conv32x5,pool2,conv64,pool2 → 3" in ran.err
+    assert "16×16×1 → conv32x5,pool2,conv64,pool2 relu → 3" in agd("info", "images.agd").out
     assert (ran.report["model"], ran.report["method"], ran.report["accuracy"]) == ("images.agd", "adam", 1)
 
 
@@ -207,7 +207,7 @@ def test_mapped_data_is_never_held_in_memory(agd, layout, monkeypatch):
     assert peak < X.size / 2
 
 
-def test_the_demo_digits(agd, reference_data):
+def test_the_demo_digits(agd, reference_data, whole_fits):
     folder = reference_data / "mnist-demo"
     assert agd("train", folder / "mnist-demo.mat", "--hidden", "conv8x5,pool4", "-o", "model").status == 0
     assert agd("evaluate", "model", folder / "mnist-demo.t.mat", "--json").report["accuracy"] > 0.94

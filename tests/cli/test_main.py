@@ -6,7 +6,7 @@ import numpy as np
 from agd import __version__
 
 
-def test_demo(agd):
+def test_demo(agd, whole_fits):
     report = agd("demo", "--json").report
     assert report["accuracy"] > 0.95
     assert (report["rows"], report["backend"]) == (1797, "cpu")

@@ -40,7 +40,7 @@ def test_names_that_are_numbers_are_still_a_header(agd, boxes):
     table = pd.DataFrame({"Shape": boxes["shape"], "1": boxes.width, "2": boxes.height, "3": boxes.area})
     table.to_csv("data.csv", index=False)
     table[["3", "1", "2"]].to_csv("new.csv", index=False)
-    agd("train", "data.csv", "--target", "shape", "-o", "model")
+    agd("train", "data.csv", "--target", "shape", "--hidden", 4, "-o", "model")
     predictions = agd("predict", "model", "new.csv").predictions
     assert predictions == agd("predict", "model", "data.csv").predictions
     assert np.mean(predictions == boxes["shape"]) > 0.9
@@ -49,7 +49,7 @@ def test_names_that_are_numbers_are_still_a_header(agd, boxes):
 def test_without_a_header_the_target_keeps_its_position(agd, boxes):
     boxes[["shape", "width", "height"]].to_csv("data.csv", index=False, header=False)
     boxes[["width", "height"]].to_csv("new.csv", index=False)
-    agd("train", "data.csv", "--target", 1, "-o", "model")
+    agd("train", "data.csv", "--target", 1, "--hidden", 4, "-o", "model")
     ran = agd("predict", "model", "new.csv")
     assert ran.predictions == agd("predict", "model", "data.csv").predictions
     assert "matched by position" in ran.err
@@ -57,7 +57,8 @@ def test_without_a_header_the_target_keeps_its_position(agd, boxes):
 
 def test_a_label_that_looks_like_a_formula_stays_text(agd):
     Path("data.csv").write_text("x,y\n" + "0,=1+1\n1,plain\n" * 10)
-    agd("train", "data.csv")
+    agd("train", "data.csv", "--hidden", 0)
+    assert agd("predict", "data.agd", "data.csv", "--raw").predictions[:2] == ["=1+1", "plain"]
     assert agd("predict", "data.agd", "data.csv").predictions[:2] == ["'=1+1", "plain"]
 
 
@@ -74,12 +75,12 @@ def test_a_model_from_the_library_with_two_outputs(agd):
 def test_mistakes_are_one_line_and_leave_the_output_alone(agd, boxes, expected):
     Path("out").write_text("earlier")
     Path("cut").write_bytes(Path("model").read_bytes()[:-1])
-    Path("gap.csv").write_text("width,height\n1,2\n3,\n")
+    Path("stray.csv").write_text("width,height\n1,2\n3,tall\n")
     Path("wide.csv").write_text("4,3,2,1\n")
     boxes.drop(columns="height").to_csv("short.csv", index=False)
     for model, data, message in [
         ("model", "short.csv", "short.csv has no column 'height'"),
-        ("model", "gap.csv", "gap.csv, line 3, column 'height'"),
+        ("model", "stray.csv", "stray.csv, line 3, column 'height'"),
         ("model", "wide.csv", "has 4 columns, but the model expects 3, with the target, or 2 without it"),
         ("cut", "numbers.csv", "cut is cut short"),
         ("numbers.csv", "model", "numbers.csv is not an agd model"),

@@ -8,35 +8,39 @@ import pandas as pd
 import pytest
 
 from agd import load
+from agd.training.scaled import prepare
 
 
 def test_regression_is_in_the_tables_own_units(agd, boxes):
-    ran = agd("train", "numbers.csv", "--json", "-o", "exact.name")
+    ran = agd("train", "numbers.csv", "--json", "--hidden", 8, "-o", "exact.name")
     report = ran.report
     assert "column 'area': regression" in ran.err
-    assert (report["rows"], report["held_out_rows"], report["backend"]) == (150, 30, "cpu")
+    assert (report["rows"], report["backend"]) == (150, "cpu")
+    assert report["held_out_rows"] >= 30
     assert report["rmse"] == report["targets"]["area"]["rmse"] < 0.1 * report["baseline_rmse"]
     predicted = load("exact.name").predict(boxes[["width", "height"]].to_numpy())
     assert np.sqrt(np.mean((predicted - boxes.area) ** 2)) < 0.1 * boxes.area.std()
 
 
-def test_the_score_is_that_of_the_held_out_rows(agd, boxes):
-    report, model = agd("train", "numbers.csv", "--json").report, load("numbers.agd")
-    scaled_error = report["rmse"] / model._encoding.targets.deviation[0]
-    assert scaled_error**2 == pytest.approx(model.path[0].validation_loss, rel=1e-3)
+def test_the_score_is_that_of_the_held_out_rows(agd, boxes, whole_fits):
+    ran = agd("train", "numbers.csv", "--hidden", 0, "--json")
+    fitted = prepare(boxes[["width", "height"]], boxes.area, classify=False, words=[]).run()
+    errors = pd.concat([model.predict(boxes.iloc[rows]) - boxes.area[rows] for model, rows in fitted.judged])
+    assert ran.report["held_out_rows"] == len(errors)
+    assert ran.report["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
 
 
-def test_classification_says_what_it_did(agd, boxes):
+def test_classification_says_what_it_did(agd, boxes, whole_fits):
     status, out, err = agd("train", "classes.csv", "--hidden", "5,4", "--method", "gd", "--max-time", 1)
     assert status == 0
     assert "classification into 2 classes ('flat', 'tall')" in err
-    assert "on 30 held-out rows" in out
-    assert "also chose the stopping point" in out
+    assert " held-out rows" in out
+    assert "also chose the model" in out
     model = load("classes.agd")
     assert ([layer.units for layer in model.net.layers], model.result.method) == ([5, 4, 2], "gd")
 
 
-def test_a_few_rows_are_scored_as_training_rows(agd):
+def test_a_few_rows_are_scored_as_training_rows(agd, whole_fits):
     Path("few.csv").write_text("x,y\n1,2\n2,4\n3,6\n")
     assert "on the 3 training rows" in agd("train", "few.csv", "--hidden", 0).out
     assert len(load("few.agd").net.layers) == 1
@@ -57,7 +61,8 @@ def test_a_few_rows_are_scored_as_training_rows(agd):
         ("1 2 10", ["--task", "classification"], [1, 2, 10]),
         ("01 02 10", ["--task", "classification"], ["01", "02", "10"]),
         ("1 2 3+", ["--task", "classification"], ["1", "2", "3+"]),
-        ("EU NA", ["--task", "classification"], ["EU", "NA"]),
+        ("EU NA", ["--na", ""], ["EU", "NA"]),
+        ("1 2 3", ["--categorical", "y"], [1, 2, 3]),
     ],
 )
 def test_the_task_follows_the_target(agd, values, flags, classes):
@@ -90,7 +95,10 @@ def test_an_unnamed_index_is_left_out(agd, boxes):
 
 
 def test_nothing_is_overwritten_and_the_seed_decides_the_file(agd, boxes):
-    saved = [agd("train", "classes.csv", "--json", "--seed", seed).report["model"] for seed in (1, 1, 2)]
+    saved = [
+        agd("train", "classes.csv", "--hidden", 3, "--json", "--seed", seed).report["model"]
+        for seed in (1, 1, 2)
+    ]
     assert saved == ["classes.agd", "classes-2.agd", "classes-3.agd"]
     first, again, other = (Path(path).read_bytes() for path in saved)
     assert first == again != other
@@ -107,17 +115,29 @@ def test_nothing_is_overwritten_and_the_seed_decides_the_file(agd, boxes):
         ("numbers.csv --target volume", "has no column 'volume'; its columns are 'width', 'height', 'area'"),
         ("numbers.csv --target 0", "1 to 3"),
         ("numbers.csv --target 4", "1 to 3"),
-        ("numbers.csv --target 1 --target 2", "--target was given twice"),
+        ("numbers.csv --target 1 --target 2 --target 3", "no column besides the target"),
+        ("classes.csv --target 1 --target 3", "'shape': several targets must all be numbers"),
+        ("numbers.csv --drop depth", "has no column 'depth'"),
+        ("numbers.csv --drop area --target 3", "both the target and to be dropped"),
+        ("classes.csv --loss huber", "--loss is for numbers"),
+        ("numbers.csv --checkpoint absent/fit", "absent/fit: No such file"),
+        ("numbers.csv --checkpoint numbers.csv", "--checkpoint numbers.csv would overwrite the input"),
+        ("numbers.csv --checkpoint same -o same", "-o and --checkpoint are both same"),
+        ("numbers.csv --plot absent/fit.png", "absent/fit.png: No such file"),
+        ("numbers.csv --plot fit.doc", "must end in .png"),
+        ("numbers.csv --validation classes.csv", "classes.csv has no column 'area'"),
+        ("numbers.csv --validation classes.csv -o classes.csv", "would overwrite the input"),
+        ("numbers.csv --init classes.csv", "classes.csv is not an agd model"),
         ("numbers.csv --task classification", "classes are too many"),
-        ("numbers.csv --no-header", "line 1, column 1"),
+        ("numbers.csv --no-header", "line 1, column 1: expected a finite number"),
         ("numbers.csv --hidden 8,,8", "--hidden: layer 2 is ''; expected units"),
         ("numbers.csv --hidden 100000,100000", "the limit is"),
         ("numbers.csv --seed -1", "--seed: expected a whole number"),
         ("numbers.csv --max-time nan", "--max-time: expected a positive number"),
         ("numbers.csv --method sgd", "--method: invalid choice"),
         ("numbers.csv --tar area", "unrecognized arguments"),
-        ("classes.csv --target width", "line 2, column 'shape': expected numbers"),
-        ("classes.csv --task regression", "line 2, column 'shape': expected numbers"),
+        ("classes.csv --target width --numeric shape", "line 2, column 'shape': expected a finite number"),
+        ("classes.csv --task regression", "line 2, column 'shape': expected a finite number"),
     ],
 )
 def test_a_mistaken_argument_is_one_line_before_any_training(agd, boxes, arguments, message):
@@ -128,12 +148,14 @@ def test_a_mistaken_argument_is_one_line_before_any_training(agd, boxes, argumen
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("x,y\n1,2\n2,3\n3,four\n", "line 4, column 'y': expected a finite number, got 'four'; --task"),
-        ("x,y\n1,a\n2,\n3,b\n", "line 3, column 'y': the value is missing"),
-        ("x,y\n1,a\n2,NA\n3,b\n", "line 3, column 'y': 'NA' looks like a missing value"),
+        ("x,y\n1,2\n2,3\n3,four\n", "line 4, column 'y': expected a finite number, got 'four'; correct it"),
+        ("x,y\n1,\n2,NA\n", "no row with a value in column 'y'"),
+        ("x,y\n1,\n2,1\nfew,2\n3,3\n", "line 4, column 'x': expected a finite number, got 'few'"),
+        ("x,y\n01/01/2024,1\n01/02/2024,2\n", "line 3, column 'x': '01/02/2024' could have the day or"),
+        ("x,y\n2024-01-01,1\n2024-02-30,2\n", "line 3, column 'x': expected a date, got '2024-02-30'"),
         ("x,y\n1,a\n2,a\n", "every row is 'a'"),
         ("x,x,y\n1,2,3\n", "has 2 columns named 'x'"),
-        ("x|y\n1|2\n", "no column besides the target"),
+        ("x/y\n1/2\n", "no column besides the target"),
     ],
 )
 def test_a_faulty_table_is_one_line(agd, text, message):
@@ -174,5 +196,8 @@ def test_letters(agd, reference_data):
     lines = (reference_data / "tables" / "letter-recognition.data").read_text().splitlines(keepends=True)
     Path("first.csv").write_text("".join(lines[:16001]))
     Path("last.csv").write_text("".join([lines[0], *lines[16001:]]))
-    assert agd("train", "first.csv", "--target", "Letter", "--json").report["accuracy"] >= 0.94
+    assert (
+        agd("train", "first.csv", "--target", "Letter", "--hidden", "64,64", "--json").report["accuracy"]
+        >= 0.94
+    )
     assert agd("evaluate", "first.agd", "last.csv", "--json").report["accuracy"] >= 0.94

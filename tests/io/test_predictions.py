@@ -6,7 +6,9 @@ from agd.io.predictions import as_csv
 
 
 def cells(columns):
-    return [row[0] for row in csv.reader(as_csv(columns).splitlines(keepends=True))]
+    return [
+        row[0] for row in csv.reader(as_csv(list(columns.values()), list(columns)).splitlines(keepends=True))
+    ]
 
 
 def test_formulas_stay_text_and_the_rest_is_untouched():

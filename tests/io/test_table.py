@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from agd.io.table import read_table
+from agd.io import sources
+from agd.io.cells import USUAL_GAPS, Gaps
+from agd.io.sources import read_parts, read_table
 
 VALUES = [[1.5, 20, -3], [0.25, 10, 4], [7, 5, 2.5]]
 NAMES = ["a", "b", "y"]
@@ -14,7 +16,7 @@ def read(tmp_path):
     def read(text, **options):
         path = tmp_path / "data.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_table(path, **options)
+        return read_table(str(path), **options)
 
     return read
 
@@ -31,6 +33,7 @@ FORMS = {
     "no last line end": str.strip,
     "semicolons": lambda text: text.replace(",", ";"),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "bars": lambda text: text.replace(",", "|"),
     "tabs": lambda text: text.replace(",", "\t"),
     "tabs and decimal commas": lambda text: text.replace(",", "\t").replace(".", ","),
     "spaces": lambda text: "  " + text.replace(",", "   ").replace("\n", " \n  "),
@@ -86,6 +89,8 @@ def test_titles_above_columns_split_by_spaces(read, text):
         ("a length\n1.5\n2\n", ["a length"]),
         ("1.5\n2\n", None),
         ("1,2,3\n", None),
+        ("size,colour,y\nbig,red,no\nsmall,red,yes\n", ["size", "colour", "y"]),
+        ("big,blue,no\nbig,red,no\nsmall,red,yes\n", None),
     ],
 )
 def test_header_is_told_from_data(read, text, names):
@@ -108,18 +113,17 @@ def test_known_names_and_the_user_settle_the_header(read):
         ("a,b\n", "has a header but no rows"),
         ("a,b\n1,2\n\n3,\n", "line 4, column 'b': the value is missing"),
         ("a,b\n1,2\n3\n4,5\n", "line 3, column 'b': the value is missing"),
-        ("Title\n\na,b\n1,2\nNA,4\n", r"line 5, column 'a': the value is missing \('NA'\)"),
+        ("Title\n\na,b\n1,2\nNA,4\n", "line 5, column 'a': the value is missing"),
         ("n/a,2\n3,4\n5,6\n", "line 1, column 1: the value is missing"),
         ("1,,,4\n1,2,3,4\n5,6,7,8\n", "line 1, column 2: the value is missing"),
         ("oops,9,2\n3,4,1\n5,6,1\n", "line 1, column 1: expected a finite number, got 'oops'"),
         ("a,b\n1,2\n3,about 4\n", "line 3, column 'b': expected a finite number, got 'about 4'"),
         ("a,b\n1,2\n3,inf\n", "line 3, column 'b': expected a finite number, got 'inf'"),
-        ("a,b\n1,red\n3,blue\n", "line 2, column 'b': .* holds text such as 'red'"),
-        ("a,b\n1,TRUE\n3,FALSE\n", "line 2, column 'b': .* holds text such as 'TRUE'"),
+        ("a,b\n1,red\n3,blue\n", "line 2, column 'b': expected a finite number, got 'red'"),
         ("a,b\nkg,m\n1,2\n3,4\n", "line 2, column 'a': expected a finite number, got 'kg'"),
         ('a,b\n1,2\n"1,234",4\n', "line 3, column 'a': .* decimal point and no thousands marks"),
         ("a;b\n1,5;2,5\n1.234;4,5\n", "line 3, column 'a': .* decimal comma and no thousands marks"),
-        ("a,b\n1,2\n,Source: lab\n3,4\n", "line 3, .*the line holds no numbers: ',Source: lab'"),
+        ("a,b\n1,2\na,b\n3,4\n", "line 3, .*the line holds no numbers: 'a,b'"),
         ('a,b\n"1,234",2\n', "line 2, column 'a': .* no thousands marks"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4: expected 2 values, got 3"),
         ("a,b\n" + "1,2\n" * 300 + "5,6,7\n", "line 302: expected 2 values, got 3"),
@@ -171,5 +175,58 @@ def test_a_wide_table(read):
     ],
 )
 def test_public_tables(reference_data, name, rows, width, first_name):
-    table = read_table(reference_data / "tables" / name)
+    table = read_table(str(reference_data / "tables" / name))
     assert (len(table), table.width, table.names and table.names[0]) == (rows, width, first_name)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ("$1.50|-$2|($3)|4 €", [1.5, -2, -3, 4]),
+        ("12.5%|50 %", [0.125, 0.5]),
+        ("1,234.5|2,000|7", [1234.5, 2000, 7]),
+        ("1 234,5|2.000.000|0,5|1.234", [1234.5, 2e6, 0.5, 1234]),
+        ("TRUE|false", [1, 0]),
+        ("1|NA| n/a |?|NULL||-999|Missing|-999.0", [1, *[np.nan] * 8]),
+    ],
+)
+def test_numbers_as_a_spreadsheet_shows_them(read, cells, values):
+    text = "n\tx\n" + "".join(f"{row}\t{cell}\n" for row, cell in enumerate(cells.split("|")))
+    np.testing.assert_array_equal(read(text, gaps=Gaps(("-999", "missing"))).numbers(1), values)
+
+
+def test_the_usual_words_for_a_gap_can_be_ruled_out(read):
+    text = "x,region\n1,EU\n2,NA\n3,\n"
+    assert read(text).is_missing(1).tolist() == [False, True, True]
+    assert read(text, gaps=Gaps(("",))).is_missing(1).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("note", ["plain", '"two\nlines"'])
+def test_a_row_of_gaps_is_a_row_but_a_blank_one_or_a_footnote_is_not(read, note):
+    table = read(f"a,b,c\n1,2,{note}\n,,\nNA,NA,NA\n\n3,4,x\n\nSource: the lab\n")
+    np.testing.assert_array_equal(table.numbers(0), [1, np.nan, 3])
+    assert "is left out" in table.notes[-1]
+
+
+def test_a_last_column_that_is_mostly_empty(read):
+    assert read("5,2,\n3,1,\n6,5,4\n").width == 3
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [7, 100, 333])
+def test_parts_are_the_whole_table_with_its_line_numbers(read, tmp_path, monkeypatch, ending, size):
+    notes = ['5" pipe', '"a\nb\nc"', "007"]
+    text = "Title\n\nn,note\n" + "".join(f"{n},{notes[n % 3]}\n" + "\n" * (n % 7 == 0) for n in range(200))
+    whole = read(text.replace("\n", ending))
+    monkeypatch.setattr(sources, "PART_BYTES", size)
+    parts = list(read_parts(str(tmp_path / "data.csv"), None, (), USUAL_GAPS))
+    assert len(parts) > 3
+    assert np.concatenate([part.numbers(0) for part in parts]).tolist() == list(range(200))
+    assert [part.place(-1) for part in parts] == [whole.place(int(part.numbers(0)[-1])) for part in parts]
+    assert whole.place(199) == f"line {text[: text.index('199,')].count(chr(10)) + 1}"
+
+
+def test_a_long_row_is_refused_wherever_pandas_starts_a_chunk(read):
+    for row in (2**18 - 1, 2**18, 2**17):
+        with pytest.raises(ValueError, match=f"line {row + 2}: expected 2 values, got 4"):
+            read("a,b\n" + "1,2\n" * row + "1,2,3,4\n1,2\n")

@@ -1,0 +1,61 @@
+"""The columns that the user names in flags."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from agd.io.names import find_columns, matches
+from agd.training import limits
+from agd.training.encoding import Columns
+
+
+def find_flagged(
+    flag: str, given: Sequence[str], source: str, width: int, names: Sequence[str] | None
+) -> list[int]:
+    """Each is a name or, failing that, a position from 1 or a list of these with commas."""
+    found: list[int] = []
+    for word in given:
+        if names and matches([word], names)[0]:
+            found += find_columns([word], names, source)
+        elif "," in word:
+            found += find_flagged(flag, [part.strip() for part in word.split(",")], source, width, names)
+        elif word.isdecimal() and 1 <= int(word) <= width:
+            found.append(int(word) - 1)
+        elif word.isdecimal():
+            raise ValueError(f"{flag} {word} is not a position in {source}: 1 to {width}")
+        elif names:
+            find_columns([word], names, source)
+        else:
+            raise ValueError(f"{source} has no header, so {flag} must be from 1 to {width}")
+    return list(dict.fromkeys(found))
+
+
+def divide(arguments: Namespace, source: str, width: int, names: list[str] | None) -> Columns:
+    """A column without a name in a header is a row index, and could not be found again by name."""
+    limits.check_inputs(width, source)
+    dropped = set(find_flagged("--drop", arguments.drop, source, width, names))
+    chosen = find_flagged("--target", arguments.target, source, width, names)
+    if both := dropped.intersection(chosen):
+        raise ValueError(f"column {both.pop() + 1} of {source} is both the target and to be dropped")
+    kept = [column for column in range(width) if column not in dropped]
+    chosen = chosen or kept[-1:]
+    features = tuple(column for column in kept if column not in chosen and (not names or names[column]))
+    if not features:
+        advice = "; columns are split by commas, semicolons, tabs, bars or spaces" * (width == 1)
+        raise ValueError(f"{source} has no column besides the target{advice}")
+    if names and (unnamed := [column for column in chosen if not names[column]]):
+        raise ValueError(f"{source} has no name for the target, column {unnamed[0] + 1}")
+    if names:
+        # Refuses a name that stands twice.
+        find_columns([names[column] for column in (*features, *chosen)], names, source)
+    header = tuple(names) if names else None
+    return Columns(header, features, tuple(chosen), tuple(sorted(dropped)), tuple(arguments.na))
+
+
+def refuse(arguments: Namespace, flags: Sequence[str], reason: str) -> None:
+    for flag in flags:
+        if getattr(arguments, flag.removeprefix("--"), None):
+            raise ValueError(f"{flag} is for tables, but {reason}")
+
+
+def day_first(arguments: Namespace) -> bool | None:
+    return arguments.dates and arguments.dates == "day-first"

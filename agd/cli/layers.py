@@ -1,0 +1,18 @@
+"""A model's networks in the words of --hidden."""
+
+from collections import Counter
+
+from agd.cli.images import shown
+from agd.nn.network import Network
+from agd.training import hidden
+from agd.training.model import Model
+
+
+def describe_layers(model: Model) -> str:
+    counts = Counter(describe_network(member.net) for member in model._members)
+    described = " and ".join(f"{count} of {net}" if count > 1 else net for net, count in counts.items())
+    return f"the average of {described}" if counts.total() > 1 else described
+
+
+def describe_network(net: Network) -> str:
+    return f"{shown(net.input_shape)} → {hidden.describe(net)} → {net.outputs}"

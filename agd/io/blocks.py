@@ -1,0 +1,49 @@
+"""Cutting a text file or a pipe into blocks of whole lines."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO, NamedTuple
+
+# The layout is judged from this many lines, or from fewer when they are long.
+SAMPLE_LINES = 200
+FEWEST_SAMPLE_LINES = 10
+SAMPLE_BYTES = 100_000
+
+
+class Block(NamedTuple):
+    content: bytes
+    first_line: int  # from 1
+    is_last: bool
+
+    def lines(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8")
+
+    def sample(self) -> list[str]:
+        lines = self.lines()
+        return [*islice(lines, FEWEST_SAMPLE_LINES), *lines.readlines(SAMPLE_BYTES)][:SAMPLE_LINES]
+
+    def joined(self, following: "Block") -> "Block":
+        return Block(self.content + following.content, self.first_line, following.is_last)
+
+
+def blocks(file: IO[bytes], size: int | None) -> Iterator[Block]:
+    """Yield at least one block. They have about `size` bytes, or the whole file if that is None."""
+    pending, line = file.read(size or -1).removeprefix(codecs.BOM_UTF8), 1
+    while size and (more := file.read(size)):
+        pending = _line_feeds(pending) if not more.startswith(b"\n") else pending
+        # However wide the rows, the first block has enough of them to judge the layout by.
+        if (count := pending.count(b"\n")) >= FEWEST_SAMPLE_LINES:
+            end = pending.rindex(b"\n") + 1
+            yield Block(pending[:end], line, False)
+            pending, line = pending[end:], line + count
+        pending += more
+    yield Block(_line_feeds(pending), line, True)
+
+
+def _line_feeds(content: bytes) -> bytes:
+    """Excel on a Mac ended lines with a carriage return alone."""
+    if b"\r" not in content or content.count(b"\r") == content.count(b"\r\n"):
+        return content
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -1,0 +1,98 @@
+"""Opening a file of rows. Its format is judged from its first bytes, and a pipe is always text."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from agd.io import binary_tables
+from agd.io.blocks import blocks
+from agd.io.cells import USUAL_GAPS, Gaps, mostly_numbers
+from agd.io.layout import find_column_layout, find_layout
+from agd.io.libsvm import SparseRows, is_libsvm, read_libsvm
+from agd.io.names import split_name
+from agd.io.table import Table
+from agd.io.text_table import text_tables
+
+PART_BYTES = 2**21
+OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+
+Part = Table | SparseRows
+
+
+def is_binary_table(argument: str) -> bool:
+    return _binary_format(split_name(argument)[0]) is not None
+
+
+def read_table(
+    argument: str, header: bool | None = None, expected: Sequence[str] = (), gaps: Gaps = USUAL_GAPS
+) -> Part:
+    """`header` overrides the guess; a line that holds all the `expected` names is a header."""
+    [table] = read_parts(argument, header, expected, gaps, whole=True)
+    return table
+
+
+def read_parts(
+    argument: str, header: bool | None, expected: Sequence[str], gaps: Gaps, whole: bool = False
+) -> Iterator[Part]:
+    """Yield the rows a few thousand at a time. A workbook is read whole."""
+    found = False
+    for part in _parts(argument, header, expected, gaps, whole):
+        found = True
+        yield part
+    if not found:
+        raise ValueError(f"{argument} has no rows")
+
+
+def read_column(path: str, rows: int) -> Table:
+    """Read one value a line. A first line beyond that many `rows` is a header, if it is like no other."""
+    with open(path, "rb") as file:
+        [block] = blocks(file, None)
+
+    def read(header: bool) -> Table:
+        judge = partial(find_column_layout, header=header)
+        return next(text_tables(path, iter([block]), judge, USUAL_GAPS))
+
+    table = read(header=False)
+    if len(table) == rows + 1:
+        first, *others = table.labels(0)
+        if first not in others and not mostly_numbers([first]):
+            return read(header=True)
+    return table
+
+
+def _parts(
+    argument: str, header: bool | None, expected: Sequence[str], gaps: Gaps, whole: bool
+) -> Iterator[Part]:
+    path, sheet = split_name(argument)
+    kind, judge = _binary_format(path), partial(find_layout, header=header, expected=expected)
+    if kind == "parquet" and sheet is None:
+        if header is False:
+            raise ValueError(f"--no-header is not for {path}: a Parquet file always names its columns")
+        yield from binary_tables.parquet_tables(path, gaps, whole)
+    elif kind == "xlsx":
+        block, notes = binary_tables.sheet_as_text(path, sheet)
+        for table in text_tables(argument, iter([block]), partial(judge, separator="\t"), gaps, "row"):
+            yield replace(table, notes=(*notes, *table.notes))
+    else:
+        with open(argument, "rb") as file:
+            rest = blocks(file, None if whole else PART_BYTES)
+            every = chain([first := next(rest)], rest)
+            if header is None and is_libsvm(first):
+                yield from (rows for block in every if len((rows := read_libsvm(argument, block)).y))
+            else:
+                yield from text_tables(argument, every, judge, gaps)
+
+
+def _binary_format(path: str) -> str | None:
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        head = file.read(5)
+    if head.startswith(OLD_EXCEL):
+        raise ValueError(f"{path} is an old or password-protected workbook; save it as .xlsx or CSV")
+    # A table's first column may well be named PAR1.
+    if head.startswith(b"PAR1") and head[4:] not in b",;\t |\r\n" and not head[4:].isalnum():
+        return "parquet"
+    return "xlsx" if head.startswith(b"PK\3\4") and binary_tables.is_workbook(path) else None

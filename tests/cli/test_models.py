@@ -1,0 +1,77 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from agd import load
+from agd.nn.losses import name_of
+
+SMALL = ("--hidden", 4, "-o", "model")
+
+
+def test_info_describes_a_model(agd, boxes):
+    boxes.to_csv("all.csv", index=False)
+    agd("train", "all.csv", "--target", "area", "--loss", "huber", *SMALL)
+    report, model = agd("info", "model", "--json").report, load("model")
+    assert (report["task"], report["targets"]) == ("regression", ["area"])
+    assert (report["features"], report["loss"]) == (["width", "height", "shape"], "huber")
+    assert (report["C"], report["weights"]) == (model.C, 25 * len(report["networks"]))
+    assert name_of(model.loss) == "huber"
+    assert "'shape': encoded as 2 categories" in agd("info", "model").out
+    assert "all.csv is not an agd model" in agd("info", "all.csv").mistake
+
+
+def test_a_fit_goes_on_from_a_model_with_its_encoding(agd, boxes):
+    agd("train", "classes.csv", *SMALL)
+    more = boxes[boxes.width > 3].iloc[:, ::-1]
+    more.to_csv("more.csv", index=False)
+    assert (
+        agd("train", "more.csv", "--init", "model", "--target", "shape", "--json").report["accuracy"] > 0.85
+    )
+    first, second = load("model"), load("more.agd")
+    assert (second.net, second._encoding.columns) == (first.net, first._encoding.columns)
+    np.testing.assert_array_equal(second._encoding.inputs.mean, first._encoding.inputs.mean)
+    more.replace("tall", "round").to_csv("other.csv", index=False)
+    for arguments, message in [
+        ("other.csv", "holds 'round', but the classes are 'flat', 'tall'"),
+        ("numbers.csv", "has no column 'shape'"),
+        ("more.csv --target width", "--target differs from how model was trained"),
+        ("more.csv --drop width", "--drop differs"),
+        ("more.csv --categorical width", "--categorical differs"),
+    ]:
+        assert message in agd("train", *arguments.split(), "--init", "model").mistake
+
+
+def test_a_checkpoint_resumes_only_its_own_fit(agd, boxes):
+    saved = []
+    for _ in range(2):
+        assert agd("train", "numbers.csv", *SMALL, "--checkpoint", "fit").status == 0
+        saved.append(Path("model").read_bytes())
+    assert saved[0] == saved[1]
+    status, _, err = agd("train", "classes.csv", *SMALL, "--checkpoint", "fit")
+    assert (status, err.splitlines()[-1].startswith("agd: error: fit")) == (1, True)
+
+
+def test_export(agd, boxes):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    agd("train", "numbers.csv", *SMALL)
+    assert agd("export", "model", "-o", "model.onnx").status == 0
+    session, X = onnxruntime.InferenceSession("model.onnx"), boxes[["width", "height"]].to_numpy()
+    [given] = session.get_inputs()
+    predicted = session.run(
+        None, {given.name: X.astype(np.float32 if "float" in given.type else np.float64)}
+    )[0]
+    np.testing.assert_allclose(predicted.ravel(), load("model").predict(X), atol=0.05)
+    assert "would overwrite" in agd("export", "model", "-o", "model").mistake
+
+
+@pytest.mark.parametrize(("data", "shown"), [("numbers.csv", "RMSE"), ("classes.csv", "tall")])
+def test_plot(agd, boxes, whole_fits, data, shown):
+    assert agd("train", data, "--hidden", 0, "--plot", "fit.svg").status == 0
+    assert shown in Path("fit.svg").read_text()
+
+
+def test_a_missing_matplotlib_is_found_before_training(agd, boxes, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert 'pip install ".[plot]"' in agd("train", "numbers.csv", "--plot", "fit.png").mistake
