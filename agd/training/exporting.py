@@ -126,7 +126,9 @@ def _probabilities(graph: Graph, z: str, loss: str | Huber, classes: int, dtype:
     if loss == "cross_entropy":
         return graph.add("Softmax", z, axis=1)
     z = graph.add("Sub", z, graph.add("ReduceMax", z, axes=[1]))
-    sums = graph.add("CumSum", graph.add("TopK", z, [classes], results=2, axis=1), 1)
+    # Older onnxruntime crashes when TopK gets no rows, so it gets one more.
+    ordered = graph.add("TopK", graph.add("Pad", z, [0, 0, 1, 0]), [classes], results=2, axis=1)
+    sums = graph.add("Slice", graph.add("CumSum", ordered, 1), [0], [-1], [0])
     excess = graph.add("Div", graph.add("Sub", sums, dtype.type(1)), np.arange(1, classes + 1, dtype=dtype))
     return graph.add("Relu", graph.add("Sub", z, graph.add("ReduceMax", excess, axes=[1])))
 

@@ -73,15 +73,17 @@ def add_network(graph: Graph, net: Network, theta: NDArray[Any], x: str) -> str:
         elif isinstance(layer, MaxPool):
             x = graph.add("MaxPool", x, **_window(sized))
         elif isinstance(layer, Dense):
-            x = _activated(graph, graph.add("Gemm", graph.add("Flatten", x), *next(weights)), layer)
+            z = graph.add("Gemm", graph.add("Flatten", x), *next(weights))
+            x = _activated(graph, z, layer, theta.dtype)
         else:
-            x = _activated(graph, _convolution(graph, x, sized, *next(weights)), layer)
+            x = _activated(graph, _convolution(graph, x, sized, *next(weights)), layer, theta.dtype)
     return graph.add("Flatten", graph.add("Transpose", x, perm=CHANNELS_LAST)) if in_windows else x
 
 
-def _activated(graph: Graph, z: str, layer: Dense | Conv) -> str:
+def _activated(graph: Graph, z: str, layer: Dense | Conv, dtype: Any) -> str:
     if layer.activation == "silu":
-        return graph.add("Mul", z, graph.add("Sigmoid", z))
+        # Older onnxruntime fuses z · Sigmoid(z) into an operator that it lacks in float64.
+        return graph.add("Div", z, graph.add("Add", graph.add("Exp", graph.add("Neg", z)), dtype.type(1)))
     return z if layer.activation == "identity" else graph.add(OPERATORS[layer.activation], z)
 
 

@@ -90,6 +90,12 @@ def test_values_are_scaled_averaged_and_unscaled(exported, flat, outputs, unit, 
     assert_close(found, encoding.decode(np.mean(outputs_of(members, inputs.apply(X)), axis=0)), dtype)
 
 
+@both_dtypes
+def test_silu_far_from_zero(exported, dtype):
+    run = exported([(agd.Network(1, [agd.Dense(1, "silu")]), np.array([1, 0], dtype))], Encoding(True))
+    assert run(np.array([[-1e4], [1e4]], dtype)).tolist() == [0, 1e4]
+
+
 def test_one_tiny_input_keeps_its_mean(exported):
     encoding = Encoding(True, inputs=Scaling(np.array([3e-60]), np.array([1e-60])))
     run = exported([(agd.mlp([1, 1]), np.array([1.0, 0]))], encoding)
