@@ -29,6 +29,11 @@ def wait_for(client: Any, work: Coroutine[Any, Any, Result]) -> Result:
         if (running.cancelled() or running.exception()) and not _connected(client):
             raise _lost()
         return running.result()
+    except OSError as error:
+        # A question to the scheduler may find it gone before the client does.
+        if is_broken_link(error):
+            raise _lost() from error
+        raise
     finally:
         running.cancel()
         # An error's traceback holds this frame, which must not hold the error in turn.
@@ -46,6 +51,13 @@ async def workers(client: Any) -> dict[str, int]:
             )
         await asyncio.sleep(LOOK_SECONDS)
     return dict(threads)
+
+
+def is_broken_link(outcome: object) -> bool:
+    # Without a client, only Dask's arrays need be installed.
+    from distributed.comm import CommClosedError
+
+    return isinstance(outcome, CommClosedError)
 
 
 def _connected(client: Any) -> bool:

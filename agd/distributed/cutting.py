@@ -59,9 +59,9 @@ class _Source:
             self.edges = [0, *accumulate(array.chunks[0])]
 
     def rows(self, start: int, stop: int) -> Any:
-        """Return a delayed array of these rows."""
+        """Return these rows, delayed if the array is from Dask."""
         if not backends.is_chunked(self.array):
-            return dask.delayed(self.array[start:stop, ...], traverse=False)
+            return self.array[start:stop, ...]
         edges, chunks, cuts = self.edges, [], []
         for k in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
             if rows := edges[k + 1] - edges[k]:

@@ -1,5 +1,6 @@
 """A network's forward and backward passes on chunked data, which place nothing on the workers."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,7 +15,6 @@ from agd.distributed import inputs, loading
 from agd.distributed.blocks import Block, for_backend
 from agd.distributed.cutting import as_declared
 from agd.distributed.means import Mean
-from agd.distributed.share import worker_threads
 from agd.distributed.summed import require_vector
 from agd.distributed.terms import beside
 from agd.nn import backends, data
@@ -64,7 +64,16 @@ def _on_rows(function: Callable[[Array], Array], chunk: Any) -> Array:
 
 def _one_thread_on_a_worker(chunk: Array) -> Any:
     """A worker runs as many of these tasks at once as it has threads."""
-    return backends.kernel_threads(chunk, worker_threads() and 1)
+    return backends.kernel_threads(chunk, 1 if _on_a_worker() else None)
+
+
+def _on_a_worker() -> bool:
+    if "distributed" not in sys.modules:
+        return False
+    try:
+        return sys.modules["distributed"].get_worker() is not None
+    except ValueError:
+        return False
 
 
 def _forward(net: Network, theta: NDArray[Any], backend: str, chunk: Array) -> Array:

@@ -1,13 +1,15 @@
 """Blocks that stay in the memory of a cluster's workers, and follow the workers as they come and go.
 
 Dask keeps each block's recipe, and computes a lost one again. It is left to us to keep the loads even,
-and to give each worker one task for each evaluation.
+and to give each worker one call for each evaluation.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
@@ -22,8 +24,7 @@ Future = Any
 
 # Work that loses workers this many times in a row is probably what kills them.
 MOST_LOSSES = 5
-# Larger vectors are sent once and passed on by the workers, not sent with each worker's task.
-MOST_BYTES_IN_A_TASK = 2**20
+SECONDS_BETWEEN_SIGNS = 2.0
 LOOK_SECONDS = 0.25
 
 
@@ -46,7 +47,7 @@ class PlacedBlocks:
     def __init__(self, client: Any, futures: Sequence[Future], sizes: Sequence[int]) -> None:
         self.client, self.futures, self.sizes = client, list(futures), sizes
         self.placement: _Placement | None = None
-        self.placing = asyncio.Lock()
+        self.placing, self.next_sign = asyncio.Lock(), 0.0
 
     def each(self, function: Callable[[Block], Found]) -> list[Found]:
         return accepted(self._run(partial(self._each, function)))
@@ -58,8 +59,9 @@ class PlacedBlocks:
         return _Averaging(self, build)
 
     def close(self) -> None:
-        futures, self.futures, self.placement = self.futures, [], None
-        for future in futures:
+        futures, placement, self.futures, self.placement = self.futures, self.placement, [], None
+        shares = [] if placement is None else list(placement.shares.values())
+        for future in chain(futures, *(by_worker.values() for by_worker in shares)):
             future.release()
 
     async def _each(self, function: Callable[[Block], Any], placement: _Placement) -> list[Any]:
@@ -78,17 +80,22 @@ class PlacedBlocks:
     async def _means(
         self, asker: "_Averaging", evaluate: Evaluate, vectors: Any, placement: _Placement
     ) -> list[Mean]:
-        if asker not in placement.shares:
-            placement.shares[asker] = self._on_groups("share", partial(Share, asker.build), placement)
-        if sum(vector.nbytes for vector in vectors) > MOST_BYTES_IN_A_TASK:
-            vectors = await self.client.scatter(list(vectors), hash=False)
-        tasks = {
-            worker: self._submit(
-                "mean", partial(share_mean, evaluate), share, list(vectors), workers=[worker]
-            )
-            for worker, share in placement.shares[asker].items()
-        }
-        return await self._gather(tasks, placement)
+        """One call that the scheduler relays to every worker. As tasks, it would wait 30 ms in batches."""
+        shares = placement.shares.get(asker) or await self._share_out(asker, placement)
+        keys = {worker: share.key for worker, share in shares.items()}
+        calling = self.client.run(share_mean, keys, evaluate, vectors, workers=list(keys), on_error="return")
+        replies = await self._watch(calling, placement)
+        means = [replies.get(worker) for worker in keys]
+        if any(mean is None or connection.is_broken_link(mean) for mean in means):
+            self.placement = None
+            raise _WorkerLost
+        return accepted(means)
+
+    async def _share_out(self, asker: "_Averaging", placement: _Placement) -> dict[str, Future]:
+        shares = self._on_groups("share", partial(Share, asker.build), placement)
+        builds = {w: self._submit("build", Share.prepare, share, workers=[w]) for w, share in shares.items()}
+        await self._gather(builds, placement)
+        return placement.shares.setdefault(asker, shares)
 
     def _run(self, work: Callable[[_Placement], Awaitable[Found]]) -> Found:
         return connection.wait_for(self.client, self._despite_losses(work))
@@ -100,32 +107,35 @@ class PlacedBlocks:
                 return await work(placement)
             except _WorkerLost:
                 pass
-            except Exception:
-                # A worker may have taken the only copy of θ with it.
-                if not await self._lost_a_worker(placement):
-                    raise
         raise RuntimeError(
             f"Dask workers died {MOST_LOSSES} times in one pass over the data. Their logs say why; "
             "the usual cause is too little memory for their share of the rows"
         )
 
     async def _gather(self, tasks: dict[str, Future], placement: _Placement) -> list[Any]:
-        """A task that is tied to a dead worker would be waited for without end."""
-        gathering = asyncio.ensure_future(self.client.gather(list(tasks.values())))
         try:
-            while not (await asyncio.wait([gathering], timeout=LOOK_SECONDS))[0]:
-                if await self._lost_a_worker(placement):
-                    raise _WorkerLost
-            return list(gathering.result())
+            return await self._watch(self.client.gather(list(tasks.values())), placement)
         finally:
-            gathering.cancel()
-            # An error's traceback would keep the tasks, and through them the rows, on the workers.
             for task in tasks.values():
                 task.release()
-            del gathering
 
-    async def _lost_a_worker(self, placement: _Placement) -> bool:
-        return not placement.threads.keys() <= (await self.client.nthreads()).keys()
+    async def _watch(self, work: Awaitable[Found], placement: _Placement) -> Found:
+        """Work that is tied to a dead worker would be waited for without end."""
+        running = asyncio.ensure_future(work)
+        # Abandoned work is left to end by itself, since cancelling it has Dask log errors of its own.
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        while True:
+            self._look_busy()
+            if (await asyncio.wait([running], timeout=LOOK_SECONDS))[0]:
+                return running.result()
+            if not placement.threads.keys() <= (await self.client.nthreads()).keys():
+                raise _WorkerLost
+
+    def _look_busy(self) -> None:
+        """A scheduler that has an idle timeout, as on clouds, shuts down unless it sees tasks."""
+        if time.monotonic() >= self.next_sign:
+            self.next_sign = time.monotonic() + SECONDS_BETWEEN_SIGNS
+            self._submit("busy", int)
 
     async def _current_placement(self) -> _Placement:
         async with self.placing:

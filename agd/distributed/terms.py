@@ -10,7 +10,6 @@ from agd.arrays import Array, on_device_of, to_host
 from agd.distributed.blocks import Block
 from agd.distributed.means import Mean
 from agd.distributed.parts import Part
-from agd.distributed.share import worker_threads
 from agd.nn import backends
 from agd.nn.network import Network
 from agd.nn.objective import NetworkObjective, objective
@@ -58,8 +57,7 @@ class Recipe:
 
 def evaluate(method: str, term: Term, *vectors: NDArray[Any]) -> Mean:
     """Call the term's method of this name."""
-    with backends.kernel_threads(term.X, worker_threads()):
-        result = getattr(term.objective, method)(*(beside(vector, term.X) for vector in vectors))
+    result = getattr(term.objective, method)(*(beside(vector, term.X) for vector in vectors))
     if method == "value":
         return Mean(term.weight, result)
     value, array = result if method == "value_and_grad" else (0.0, result)

@@ -1,0 +1,152 @@
+"""What training needs of chunked data: splits, labels, scaling and cheap objectives."""
+
+from fractions import Fraction
+from functools import partial
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+import agd
+from agd.distributed import ChunkedData, cutting, labels
+from agd.distributed.parts import _Draw
+from agd.training.labels import as_labels, class_numbers
+from tests.distributed.tools import NET, assert_close, assert_same_objective, chunked, table
+
+READ = partial(as_labels, "y")
+X, Y, W = table()
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(cutting, "JOINED_VALUES", 1)
+
+
+def rows_in(part, data):
+    rows = np.concatenate(data._blocks.each(lambda block: block.first_row + part.rows_of(block)))
+    assert sum(part.counts) == len(rows)
+    return rows
+
+
+def held_out(y, fraction, seed=0, chunk=64, classes=None):
+    data = ChunkedData.of(chunked(X[: len(y)], chunk), y)
+    return rows_in(data.split(fraction, seed, classes).held_out, data)
+
+
+def test_a_split_divides_the_rows_with_weight_and_gives_their_objectives():
+    w = np.where((np.arange(400) < 100) | (X[:, 0] > 1), 0, W)
+    data = ChunkedData.of(chunked(X, 64), Y, w)
+    split = data.split(0.25, seed=3)
+    training, held = (rows_in(part, data) for part in split)
+    assert (data.rows, data.rows_with_weight) == (400, np.count_nonzero(w))
+    assert len(held) == round(0.25 * np.count_nonzero(w))
+    assert sorted([*training, *held]) == np.flatnonzero(w).tolist() == rows_in(data.weighted, data).tolist()
+    for part, rows, loss in zip(split, (training, held), ("squared", agd.Huber(0.5)), strict=True):
+        reference = agd.objective(NET, X[rows], Y[rows], loss=loss, C=4.0, sample_weight=w[rows])
+        f, some = data.objective(NET, loss, 4.0, part), np.arange(3, 60, 2)
+        assert_same_objective(f, reference, NET.init(0))
+        assert_close(f.subset(some).value(NET.init(0)), reference.subset(some).value(NET.init(0)))
+
+
+@pytest.mark.parametrize("fraction", [0.1, 0.5, 0.99])
+def test_a_split_keeps_classes_in_proportion_however_the_rows_are_chunked(fraction):
+    sizes = np.array([300, 77, 20, 2, 1, 0])
+    y = np.random.default_rng(0).permutation(np.repeat(np.arange(6), sizes))
+    rows = held_out(y, fraction, classes=6)
+    counts = np.bincount(y[rows], minlength=6)
+    assert (np.abs(counts - fraction * sizes) <= 1).all()
+    assert (counts < sizes)[:5].all()
+    for chunk in (400, (1, 0, 7, 392), 33):
+        assert held_out(y, fraction, chunk=chunk, classes=6).tolist() == rows.tolist()
+
+
+def test_every_row_has_its_chance_and_one_row_is_not_split():
+    drawn = [held_out(Y[:12], 0.25, seed, chunk=12) for seed in range(30)]
+    assert set(np.concatenate(drawn)) == set(range(12))
+    data = ChunkedData.of(chunked(X[:1], 1), Y[:1])
+    with pytest.raises(ValueError, match="no rows"):
+        data.objective(NET, part=data.split(0.5, 0).held_out)
+
+
+def test_a_split_of_a_trillion_rows_does_not_overflow():
+    before = np.array([[0], [10**12 - 1000], [10**12]])
+    ranks = _Draw(0, before, np.array([10**11])).held_ranks(1, 0)
+    assert (ranks // 10).tolist() == list(range(100))
+
+
+@pytest.mark.parametrize("source", ["list", "array", "series", "categories"])
+def test_text_labels_become_class_numbers(source):
+    names, numbers = np.array(["ant", "bee", "zebra"]), np.r_[[1] * 300, [2, 0] * 50]
+    text = names[numbers]
+    series = dd.from_pandas(pd.Series(text), npartitions=3)
+    sources = {"list": text.tolist(), "array": chunked(text, 90), "series": series}
+    y = series.astype("category") if source == "categories" else sources[source]
+    data = ChunkedData.of(chunked(X, 64), y)
+    found = data.labels(READ)
+    assert [part.tolist() for part in found] == [names.tolist(), [301, 0, 300], [50, 300, 50]]
+    numbered = data.converted(y=lambda y: class_numbers("y", READ(y), found.classes))
+    net = agd.mlp([3, 3])
+    reference = agd.objective(net, X, numbers, loss="cross_entropy")
+    assert_same_objective(numbered.objective(net, "cross_entropy"), reference, net.init(0))
+    with pytest.raises(ValueError, match="'ant' in row 301, which is not one of the classes"):
+        data.converted(y=lambda y: class_numbers("y", READ(y), found.classes[1:]))
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (["a"] * 399 + [np.nan], "row 399 holds nan"),
+        (["a"] * 200 + [1] * 200, "only text or only numbers, but row 200 holds 1"),
+        ([1.0] * 250 + [0.5] * 150, "row 250 holds 0.5"),
+        (np.arange(400), "more than 150 different labels"),
+    ],
+)
+def test_bad_labels(y, message, monkeypatch):
+    monkeypatch.setattr(labels, "MOST_CLASSES", 150)
+    with pytest.raises(ValueError, match=message):
+        ChunkedData.of(chunked(X, 100), y).labels(READ)
+
+
+def exact_mean_and_deviation(column, weights, unit):
+    values, weights = [Fraction(x) / Fraction(unit) for x in column], list(map(Fraction, weights))
+    mean = sum(w * x for w, x in zip(weights, values, strict=True)) / sum(weights)
+    variance = sum(w * (x - mean) ** 2 for w, x in zip(weights, values, strict=True)) / sum(weights)
+    return float(mean) * unit, float(variance) ** 0.5 * unit
+
+
+def test_scaling_is_weighted_and_holds_at_the_extremes():
+    x, late = X[:, 0] + 0.5, np.arange(400) >= 300
+    columns, units = [x, x * 1e300, x * 1e-300, x + 1e9, x * late * 1e-200], [1, 1e300, 1e-300, 1, 1e-200]
+    w = np.where(np.arange(400) < 70, 0, W)
+    constants = [0 * x, np.where(late, 0.1 + 0.2, 0.3), np.where(w, 7, x)]
+    data = ChunkedData.of(chunked(np.stack(columns + constants, axis=1), 64), Y, w * 1e306)
+    training = data.split(0.2, 0).training
+    rows, (mean, deviation) = rows_in(training, data), data.mean_and_deviation("X", training)
+    for k, (column, unit) in enumerate(zip(columns, units, strict=True)):
+        expected = exact_mean_and_deviation(column[rows], w[rows], unit)
+        assert_close(mean[k], expected[0], 1e-14)
+        assert_close(deviation[k], expected[1], 1e-7 if k == 3 else 1e-14)
+    assert (mean[5:].tolist(), deviation[5:].tolist()) == ([0, 0.3, 7], [0, 0, 0])
+
+
+def test_scaling_of_targets_and_of_images():
+    images = np.random.default_rng(0).integers(256, size=(400, 4, 3), dtype=np.uint8)
+    data = ChunkedData.of(chunked(images, 64), W)
+    assert_close(np.ravel(data.mean_and_deviation("X", pooled=True)), [images.mean(), images.std()])
+    assert_close(np.ravel(data.mean_and_deviation("y")), [W.mean(), W.std()])
+    with pytest.raises(ValueError, match=r"y holds NaN.* in row 333"):
+        ChunkedData.of(chunked(X, 64), np.where(np.arange(400) == 333, np.nan, W)).mean_and_deviation("y")
+
+
+def test_scaled_data_keeps_its_split_and_the_original_is_untouched():
+    raw = X * 100 + 5
+    data = ChunkedData.of(chunked(raw, 64), Y)
+    training = data.split(0.2, 0).training
+    (mean, deviation), rows = data.mean_and_deviation("X", training), rows_in(training, data)
+    scaled = data.converted(X=lambda values: ((values - mean) / deviation).astype(np.float32))
+    assert (scaled.dtype, data.dtype) == (np.float32, np.float64)
+    expected = ((raw[rows] - raw[rows].mean(axis=0)) / raw[rows].std(axis=0)).astype(np.float32)
+    reference, theta = agd.objective(NET, expected, Y[rows]), NET.init(like=expected)
+    assert_same_objective(scaled.objective(NET, part=training), reference, theta, 1e-5)
+    assert (raw == X * 100 + 5).all()
