@@ -14,9 +14,10 @@ from agd.training.adam import Adam
 FEWEST_ROWS = 4000
 LEAST_WORK = 10**9
 # A default batch leaves a pass this many steps, within these sizes. An update costs as much as the
-# gradient of some 50 rows of a dense network, but of only one image under convolutions.
+# gradient of some 50 rows of a dense network. Smaller batches of many rows are also too noisy for the
+# rate that a short trial finds.
 STEPS_PER_PASS = 200
-SMALLEST_BATCH, LARGEST_CONV_BATCH, LARGEST_DENSE_BATCH = 32, 64, 256
+SMALLEST_BATCH, LARGEST_BATCH = 32, 256
 
 NAMES = ("auto", *METHODS, Adam.name)
 
@@ -47,7 +48,7 @@ def adam_for(net: Network, objective: NetworkObjective, options: Options) -> Ada
         method = Adam()
     if not isinstance(method, Adam):
         return None
-    return replace(method, batch_size=method.batch_size or _batch_size(net, objective.rows))
+    return replace(method, batch_size=method.batch_size or _batch_size(objective.rows))
 
 
 def _beyond_adam(options: Options) -> str | None:
@@ -61,9 +62,8 @@ def _batches_pay(net: Network, objective: NetworkObjective) -> bool:
     return _convolves(net) or (rows >= FEWEST_ROWS and rows * net.size >= LEAST_WORK)
 
 
-def _batch_size(net: Network, rows: int) -> int:
-    largest = LARGEST_CONV_BATCH if _convolves(net) else LARGEST_DENSE_BATCH
-    return min(max(rows // STEPS_PER_PASS, SMALLEST_BATCH), largest)
+def _batch_size(rows: int) -> int:
+    return min(max(rows // STEPS_PER_PASS, SMALLEST_BATCH), LARGEST_BATCH)
 
 
 def _convolves(net: Network) -> bool:

@@ -11,7 +11,9 @@ FIRST_RATE = 4e-3
 SPACING = 3.0
 MOST_TRIALS = 12
 # The rate that gains most in a short run is too noisy for a long one.
-SHARE_OF_BEST = 0.5
+SHARE_OF_BEST = 1 / SPACING
+# A rate is passed over for the one below it unless it loses this much less. Chance decides closer races.
+CLEAR_GAIN = 0.05
 # Trials end once this share of max_time or max_evals is gone.
 BUDGET_SHARE = 0.25
 
@@ -27,13 +29,14 @@ def find_rate(stepper: Stepper, start: State, batches: Sequence[Batch]) -> float
         score = sum(losses[len(losses) // 2 :])
         return score if math.isfinite(score) else math.inf
 
-    best, least = FIRST_RATE, trial(FIRST_RATE)
+    best, least, below = FIRST_RATE, trial(FIRST_RATE), math.inf
     for factor in (SPACING, 1 / SPACING):
         for _ in range(MOST_TRIALS):
             score = trial(best * factor)
             if score is None or least is None or not score < least:
                 break
-            best, least = best * factor, score
+            best, least, below = best * factor, score, least if factor > 1 else math.inf
         if best != FIRST_RATE:
             break
-    return SHARE_OF_BEST * best
+    is_close = least is not None and least > (1 - CLEAR_GAIN) * below
+    return SHARE_OF_BEST * (best / SPACING if is_close else best)
