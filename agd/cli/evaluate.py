@@ -1,8 +1,10 @@
 """`agd evaluate`."""
 
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from agd.cli import scores
 from agd.cli.matching import Matcher, target_names
@@ -15,7 +17,9 @@ from agd.training.model import load
 
 def run(arguments: Namespace) -> int:
     model = load(arguments.model)
-    matcher, predicted, true, unseen = Matcher.of(model, arguments), [], [], {}
+    matcher, predicted = Matcher.of(model, arguments), []
+    true: list[NDArray[Any]] = []
+    unseen: dict[Any, None] = {}
     for X, targets, _ in matcher.batches(arguments.data, arguments.labels, labelled=True):
         predicted.append(model.predict(X))
         if model.classes is None:

@@ -13,7 +13,7 @@ from agd.cli.layers import describe_layers
 from agd.cli.matching import target_names
 from agd.cli.output import INTERRUPTED, notice
 from agd.training.chunks import LazyRows, spans
-from agd.training.fitting import Fitted
+from agd.training.fitting import Fitted, Judged
 from agd.training.holdout import Rows
 from agd.training.model import Model
 from agd.training.scaled import ScaledFit
@@ -46,7 +46,7 @@ class Outcome:
         """Pool the predictions for rows that a model never saw or, with none held out, for all the rows."""
         X, judged = self.fit.encoding.rows(data.X), self.fitted.judged
         true, predicted = [], []
-        for model, rows in judged or [(self.fitted.model, np.arange(len(data.y)))]:
+        for model, rows in judged or [Judged(self.fitted.model, np.arange(len(data.y)))]:
             if rows is None and validation:
                 true.append(validation.y)
                 predicted.append(model.predict(validation.X))

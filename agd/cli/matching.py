@@ -115,7 +115,7 @@ class Matcher:
                 return None
         positions = [found[column] for column in self.needed()]
         if self.encoding.features:
-            X = self._encoded(table, self.encoding.features, positions)
+            X: Any = self._encoded(table, self.encoding.features, positions)
         else:
             X = self._shaped(Found(table.source, table.matrix(positions)), self.arguments.channels)
         self._novelties.look_at(X, table.place)

@@ -116,13 +116,15 @@ def _from_table(whole: Table, arguments: Namespace) -> Examples:
         X = _shaped(Found(table.source, table.matrix(columns.features)), arguments.shape, arguments.channels)
         return Examples(X, targets, columns, notes, task, dropped)
     named = {table.name(column): column for column in columns.features}
-    X = table.as_frame(named, lambda at: at in numeric or (at not in categorical and table.holds_numbers(at)))
+    frame = table.as_frame(
+        named, lambda at: at in numeric or (at not in categorical and table.holds_numbers(at))
+    )
     hints = {
         "categorical": [name for name, column in named.items() if column in categorical],
         "numeric": [name for name, column in named.items() if column in numeric],
         "day_first": day_first(arguments),
     }
-    return Examples(X, targets, columns, notes, task, dropped, hints, table.locating(named))
+    return Examples(frame, targets, columns, notes, task, dropped, hints, table.locating(named))
 
 
 def without_target(rows: int) -> list[str]:

@@ -16,7 +16,7 @@ def check_outputs(arguments: Namespace) -> None:
     for flag, path in given.items():
         if path is not None:
             # A model may be trained further in place.
-            check_output(path, *filter(None, [*data, flag != "-o" and arguments.init]), flag=flag)
+            check_output(path, *filter(None, [*data, None if flag == "-o" else arguments.init]), flag=flag)
             if (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
                 raise ValueError(f"{other} and {flag} are both {path}; choose another path")
 

@@ -105,7 +105,7 @@ def _described(fit: ScaledFit, examples: Examples, y: Any) -> Plan:
         *["These columns are encoded, filled or dropped:"] * bool(columns),
         *understood.column_lines(columns),
     ]
-    report = {
+    report: dict[str, Any] = {
         "task": "regression" if classes is None else "classification",
         "targets": {name: {} for name in target_names(fit.encoding, fit.design)},
         "rows": len(y),

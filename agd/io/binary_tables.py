@@ -34,15 +34,27 @@ def sheet_as_text(path: str, name: str | None) -> tuple[Block, list[str]]:
         warnings.filterwarnings("ignore", module="openpyxl")
         book = pd.ExcelFile(file, engine="openpyxl")
         names = list(map(str, book.sheet_names))
-        chosen = [0] if name is None else matches([name], names)[0]
-        sheet = pd.read_excel(book, chosen[0], header=None, dtype=object, na_filter=False) if chosen else None
-    if sheet is None:
+        chosen = range(len(names)) if name is None else matches([name], names)[0]
+        found = _first_table(book, [names[position] for position in chosen])
+    if found is None:
         raise ValueError(f"{path} has no sheet {name!r}; its sheets are {listed(names)}")
-    sheet = sheet.loc[:, (sheet != "").any().cummax()]
+    title, sheet = found
     sheet = sheet.map(lambda cell: " ".join(cell.splitlines()) if isinstance(cell, str) else cell)
     text = sheet.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
-    note = f"The first sheet of {listed(names)} is read; {path}:NAME names another."
+    note = f"Of the sheets {listed(names)}, {title!r} is read; {path}:NAME names another."
     return Block(text.encode(), 1, True), [note] * (name is None and len(names) > 1)
+
+
+def _first_table(book: pd.ExcelFile, titles: list[str]) -> tuple[str, pd.DataFrame] | None:
+    """A sheet of notes has one column or none. If all are such, the first is taken."""
+    first = None
+    for title in titles:
+        sheet = pd.read_excel(book, title, header=None, dtype=object, na_filter=False)
+        sheet = sheet.loc[:, (sheet != "").any().cummax()]
+        if sheet.shape[1] > 1:
+            return title, sheet
+        first = first or (title, sheet)
+    return first
 
 
 def parquet_tables(path: str, gaps: Gaps, whole: bool) -> Iterator[Table]:

@@ -88,8 +88,11 @@ def is_gap(cell: str, gaps: Collection[str] = GAP_WORDS) -> bool:
 
 def sample(column: pd.Series, gaps: Collection[str] = GAP_WORDS) -> list[str]:
     """Return some of the cells that hold something."""
-    column = column.dropna()
-    cells = map(tidy, column.iloc[:: len(column) // SAMPLE_CELLS + 1].tolist())
+    some = column.iloc[:: len(column) // SAMPLE_CELLS + 1]
+    if 2 * some.isna().sum() > len(some):
+        column = column.dropna()
+        some = column.iloc[:: len(column) // SAMPLE_CELLS + 1]
+    cells = map(tidy, some.dropna().tolist())
     return [cell for cell in cells if not is_gap(cell, gaps)]
 
 
@@ -100,9 +103,12 @@ def mostly_numbers(cells: list[str]) -> bool:
 
 
 def numbers(
-    column: pd.Series, name: str, decimal: str = ".", gaps: Collection[str] = GAP_WORDS
+    column: pd.Series, name: str, decimal: str = "", gaps: Collection[str] = GAP_WORDS
 ) -> NDArray[np.float64]:
-    """Return finite numbers, and NaN for gaps. Any other cell is an error."""
+    """Return finite numbers, and NaN for gaps. Any other cell is an error.
+
+    `decimal` is the mark that the file has shown, if any. Without one it is a point.
+    """
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     if column.dtype.kind in "biuf":
@@ -150,8 +156,8 @@ def _parsed(cells: list[Any], decimal: str, gaps: Collection[str]) -> NDArray[np
             values[position] = float(bare) / (100 if text.endswith("%") else 1)
         elif _GROUPED.fullmatch(bare):
             grouped[position] = bare
-    # 1,234 alone could have a decimal comma. A neighbour such as 1,234.5 or 1,234,567 settles it.
-    if not all(map(_THOUSANDS_OR_DECIMAL.fullmatch, grouped.values())):
+    # 1,234 alone could have a decimal comma. A decimal point or a neighbour such as 1,234,567 settles it.
+    if decimal == "." or not all(map(_THOUSANDS_OR_DECIMAL.fullmatch, grouped.values())):
         for position, bare in grouped.items():
             percent = tidy(cells[position]).endswith("%")
             values[position] = float(re.sub("[ ,'’]", "", bare)) / (100 if percent else 1)

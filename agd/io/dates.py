@@ -37,21 +37,26 @@ def days(column: pd.Series, name: str, day_first: bool | None) -> tuple[NDArray[
     if column.dtype.kind == "M":
         return _as_days(pd.to_datetime(column, utc=True)), day_first
     # pandas is quick at ISO 8601, so only the other cells are looked at one by one.
-    values = np.full(len(column), np.nan)
-    if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
-        values = _as_days(pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce"))
-    rest = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
-    if not len(rest):
-        return values, day_first
-    codes, distinct = pd.factorize(column.iloc[rest])
+    codes, distinct = pd.factorize(column)
+    values = np.full(len(distinct), np.nan)
+    if pd.api.types.infer_dtype(distinct) == "string":
+        values = _as_days(pd.to_datetime(pd.Series(distinct), format="ISO8601", utc=True, errors="coerce"))
+    if len(rest := np.flatnonzero(np.isnan(values))):
+        # Codes are given out in order, so each one's first row is where their running maximum reaches it.
+        rows = np.searchsorted(np.maximum.accumulate(codes), rest)
+        values[rest], day_first = _spelt_otherwise(distinct[rest].tolist(), rows, name, day_first)
+    return np.append(values, np.nan)[codes], day_first
+
+
+def _spelt_otherwise(
+    distinct: list[object], rows: NDArray[np.intp], name: str, day_first: bool | None
+) -> tuple[NDArray[np.float64], bool | None]:
     cells = [cell.isoformat() if isinstance(cell, datetime.date) else tidy(cell) for cell in distinct]
-    rows = rest[np.unique(codes, return_index=True)[1]]
     day_first = _order(cells, rows, name, day_first)
-    parsed = _parsed([_year_first(cell, day_first) if _is_date(cell) else None for cell in cells])
-    for position in np.flatnonzero(np.isnan(parsed)):
+    values = _parsed([_year_first(cell, day_first) if _is_date(cell) else None for cell in cells])
+    for position in np.flatnonzero(np.isnan(values)):
         if not is_gap(cells[position]):
             raise StrayCell(int(rows[position]), name, f"expected a date, got {shown(cells[position])}")
-    values[rest] = parsed[codes]
     return values, day_first
 
 

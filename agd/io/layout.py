@@ -49,7 +49,7 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     separator: str
-    decimal: str
+    decimal: str  # "" if no number has shown it
     names: list[str] | None
     first_line: int  # of the data, from 1
     width: int
@@ -191,7 +191,10 @@ def _names(header: Row, width: int) -> list[str]:
 def _decimal_mark(rows: list[Row], separator: str) -> str:
     numbers = [found[1] for row in rows for cell in row.cells if (found := _AMOUNT.fullmatch(cell))]
     commas = [cell for cell in numbers if "," in cell]
-    if len(commas) <= sum("." in cell for cell in numbers):
-        return "."
+    points = sum("." in cell for cell in numbers)
+    if len(commas) <= points:
+        return "." if points else ""
     # 1,234 could be either, except between semicolons. Read with a point, it is refused with its line.
-    return "," if separator == ";" or not all(map(GROUPED_THOUSANDS.fullmatch, commas)) else "."
+    return (
+        "," if separator == ";" or not all(map(GROUPED_THOUSANDS.fullmatch, commas)) else "." * bool(points)
+    )

@@ -42,7 +42,7 @@ class Table:
     frame: pd.DataFrame
     origin: Origin
     gaps: Gaps
-    decimal: str = "."
+    decimal: str = ""
     notes: tuple[str, ...] = ()  # what was passed over
 
     def __len__(self) -> int:

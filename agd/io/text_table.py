@@ -64,7 +64,8 @@ class _Text:
     unit: str
 
     def table(self, gaps: Gaps) -> Table:
-        frame = self._parse(keep_default_na=False, na_values=gaps.spellings, decimal=self.layout.decimal)
+        decimal = self.layout.decimal or "."
+        frame = self._parse(keep_default_na=False, na_values=gaps.spellings, decimal=decimal)
         width, notes = self.layout.width, []
         for column in frame.columns[width:]:
             if (record := frame[column].first_valid_index()) is not None:
@@ -149,7 +150,8 @@ class _Text:
         if not len(records):
             return []
         if len(lines := self._data().readlines()) == len(frame):
-            filling = f' \t\r\n"{self.layout.separator}'.encode()
+            # In a lone column, "" is how a gap differs from a blank line.
+            filling = f" \t\r\n{self.layout.separator}".encode() + b'"' * (frame.shape[1] > 1)
             return [record for record in records.tolist() if not lines[record].strip(filling)]
         return [record for record, row in enumerate(self._records()) if not row.width]
 

@@ -13,7 +13,7 @@ from agd.training.trial import Trial
 from agd.training.walk import is_linear
 from agd_kernels.layers import ACTIVATIONS
 
-# Two hidden layers have these widths from so many rows on. One hidden layer is twice as wide.
+# Hidden layers have these widths from so many rows on. A single one is twice as wide.
 WIDTHS = {0: 32, 3000: 64}
 # Networks whose held-out loss is within this share of the least are averaged.
 MARGIN = 0.1
@@ -38,8 +38,8 @@ class Design:
         if len(self.input_shape) > 1:
             return [self._network(hidden.for_images(self.input_shape), "relu")]
         width = max(width for fewest, width in WIDTHS.items() if rows >= fewest)
-        deep, shallow = [str(width)] * 2, [str(2 * width)]
-        usual = [([], "tanh"), (deep, "tanh"), (shallow, "tanh"), (deep, "relu")]
+        units, wide = str(width), str(2 * width)
+        usual = [([], "tanh"), ([units] * 2, "tanh"), ([wide], "relu"), ([units] * 3, "silu")]
         return list(dict.fromkeys(self._network(words, activation) for words, activation in usual))
 
     def allows(self, net: Network) -> bool:

@@ -108,7 +108,8 @@ def prepare(
     else:
         classes, y = targets.classes_of(y, rows, None) if classify else (None, targets.as_numbers(y))
         if hold_out and not _is_pair(validation):
-            rows = holdout.rows_to_learn_from(rows, y if classify else None, seed)
+            # Small integers sort in linear time.
+            rows = holdout.rows_to_learn_from(rows, y.astype(np.int16) if classify else None, seed)
         scaling = None if classify else Scaling.learn(y, rows, y.shape[1], weights)
         encoding, y = Encoding(flat, classes, None, scaling, columns), scaling.apply(y) if scaling else y
         encoding, inputs = _learn_inputs(encoding, X, rows, weights, categorical, numeric, day_first)
@@ -167,9 +168,9 @@ def _learn_inputs(
     if not is_frame(X):
         if len(hints[0]):
             raise ValueError("only the columns of a data frame can be taken as categories")
-        return replace(
-            encoding, inputs=Scaling.learn(X, rows, X.shape[1], weights) if X.ndim == 2 else None
-        ), X
+        if X.ndim > 2:
+            return encoding, X
+        return replace(encoding, inputs=Scaling.learn(X, rows, X.shape[1], weights).evening_flags()), X
     # This loads pandas, which a fit on arrays does without.
     from agd.training import screening
 

@@ -1,7 +1,7 @@
 """Between the data's own units and the standard ones that a network is trained in."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from array_api_compat import array_namespace, device
@@ -11,6 +11,9 @@ from agd.arrays import Array, from_host, to_host, widest_float
 from agd.training.chunks import spans, take_rows
 
 Numbers = NDArray[np.float64]
+
+# That of a flag which is set in half the rows. A rare one's own deviation would make it a huge input.
+FLAG_DEVIATION = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,15 @@ class Scaling:
             np.concatenate([part.deviation for part in parts]),
             np.concatenate([part.extremes for part in parts if part.extremes is not None], axis=1),
         )
+
+    def evening_flags(self) -> "Scaling":
+        """Give one scale to all the columns that hold only 0 and 1."""
+        assert self.extremes is not None
+        low, high = self.extremes
+        share = np.where((low == 0) & (high == 1), self.mean, np.nan)
+        # Any value in between would lessen the deviation.
+        flags = np.isclose(self.deviation, np.sqrt(np.abs(share * (1 - share))), rtol=1e-6, atol=0)
+        return replace(self, deviation=np.where(flags, FLAG_DEVIATION, self.deviation))
 
     def apply(self, values: Array) -> Array:
         values, mean, divisor = _widened(values, self.mean, np.where(self.deviation, self.deviation, np.inf))

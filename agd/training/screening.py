@@ -25,14 +25,12 @@ from agd.training.features import (
     has_names,
 )
 from agd.training.holdout import Rows
-from agd.training.scaling import Numbers, Scaling
+from agd.training.scaling import FLAG_DEVIATION, Numbers, Scaling
 
 # In fewer rows than this, a column may well have no value twice by chance.
 FEWEST_ROWS_TO_DOUBT = 16
 # That a value is missing can say something about the target, but not if it hardly ever is.
 FEWEST_GAPS_TO_FLAG, LEAST_SHARE_TO_FLAG = 10, 0.02
-# That of a flag which is set in half the rows. A rare one's own deviation would make it a huge input.
-FLAG_DEVIATION = 0.5
 # Row numbers fill their range, but for the rows that are held out or have no target.
 WIDEST_RANGE_OF_ROW_NUMBERS = 1.6
 IDENTIFIER_WORDS = frozenset({"id", "idx", "index", "key", "uid", "no", "nr", "row", "unnamed", "#"})
@@ -80,7 +78,7 @@ def learn(
     if len(features.names) > 2 * len(names):
         shape = len(frame), len(features.names)
         limits.check_expansion(shape, "the table", "drop or coarsen the columns with many categories")
-    scaling = Scaling.side_by_side([each.scaling for each in learnt if each.scaling])
+    scaling = Scaling.side_by_side([each.scaling for each in learnt if each.scaling]).evening_flags()
     return features, scaling, [each.values for each in learnt if each.values is not None]
 
 

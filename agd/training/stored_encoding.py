@@ -31,7 +31,7 @@ def describe(encoding: Encoding) -> tuple[Description, Tensors]:
         "columns": encoding.columns and asdict(encoding.columns),
         "features": encoding.features and _describe_features(encoding.features),
     }
-    tensors = {}
+    tensors: Tensors = {}
     for side, scaling in (("inputs", encoding.inputs), ("targets", encoding.targets)):
         if scaling is not None:
             tensors |= {f"{side}.mean": scaling.mean, f"{side}.deviation": scaling.deviation}

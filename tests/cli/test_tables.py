@@ -64,7 +64,7 @@ def test_every_format_gives_the_same_model_and_predictions(agd, sales):
     sales.set_index("OrderId").to_parquet("indexed")
     sales.set_axis(np.arange(120) ** 2).astype({"shop": "category"}).to_parquet("unnamed.parquet")
     with pd.ExcelWriter("book.xlsx") as book:
-        pd.DataFrame({"Notes": ["see the next sheet"]}).to_excel(book, sheet_name="About")
+        pd.DataFrame({"Notes": ["see the next sheet"]}).to_excel(book, sheet_name="About", index=False)
         sales.to_excel(book, sheet_name="Sales", index=False, startrow=2, startcol=1)
         book.sheets["Sales"]["B1"] = "Sales of 2023"
     agd("train", "sales.csv", *SMALL)
@@ -77,6 +77,7 @@ def test_every_format_gives_the_same_model_and_predictions(agd, sales):
         "indexed",
         "unnamed.parquet",
         "book.xlsx:sales",
+        "book.xlsx",
     ):
         assert agd("predict", "model", name).predictions == expected
         assert agd("train", name, "--hidden", 4, "-o", "other").status == 0

@@ -30,7 +30,7 @@ def features(frame, **options):
 
 @pytest.fixture(scope="module")
 def model():
-    return prepare(FRAME, Y, False, words=["8"]).run(max_iter=150, C=1e4).model
+    return prepare(FRAME, Y, False, words=["8"], activation="tanh").run(max_iter=150, C=1e4).model
 
 
 def test_each_kind_of_column(model):

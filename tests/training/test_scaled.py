@@ -12,7 +12,7 @@ Y = np.sin(X[:, 0]) + X[:, 1]
 
 
 def fit(X, y, **options):
-    return prepare(X, y, classify=False, words=["8"], **options).run(max_iter=40).model
+    return prepare(X, y, classify=False, words=["8"], activation="tanh", **options).run(max_iter=40, C=1e4).model
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_training_data_is_scaled_where_it_is(backend):
     weights = np.arange(200) % 3
     expected = prepare(X, Y, classify=False, sample_weight=weights)
     moved = [backend.asarray(values) for values in (X, Y, weights)]
-    found = prepare(*moved[:2], classify=False, sample_weight=moved[2], words=["4"])
+    found = prepare(*moved[:2], classify=False, sample_weight=moved[2], words=["4"], activation="tanh")
     assert isinstance(found.X, type(moved[0]))
     np.testing.assert_allclose(backend.numpy(found.X), expected.X, atol=1e-6, strict=True)
     model = found.run(max_iter=30, C=1e4, backend=backend.kernels).model
@@ -107,6 +107,13 @@ def test_weights_are_repeated_rows(table):
     np.testing.assert_allclose(weighted.y[repeated], plain.y)
     np.testing.assert_allclose(weighted.validation[0], plain.validation[0], atol=1e-6)
     np.testing.assert_allclose(plain.encoding.inputs.mean, X[repeated].mean(axis=0))
+
+
+@pytest.mark.parametrize("table", [np.asarray, pd.DataFrame])
+def test_a_rare_flag_is_no_larger_than_a_common_one(table):
+    flags = np.column_stack([np.arange(200) % 20 == 0, np.arange(200) % 2, np.arange(200) % 3 / 2])
+    spread = np.ptp(prepare(table(flags), Y, classify=False).X, axis=0)
+    np.testing.assert_allclose(spread, [2, 2, 1 / flags[:, 2].std()], rtol=0.05)
 
 
 def test_a_class_without_weight_is_absent():
