@@ -5,7 +5,6 @@ from typing import Any
 
 from agd.nn.layers import Conv
 from agd.nn.network import Network
-from agd.nn.objective import NetworkObjective
 from agd.optimize import Options
 from agd.optimize.choice import METHODS
 from agd.training.adam import Adam
@@ -41,14 +40,22 @@ def check(options: Options) -> None:
         )
 
 
-def adam_for(net: Network, objective: NetworkObjective, options: Options) -> Adam | None:
+def check_batches(options: Options, has_batches: bool) -> None:
+    if isinstance(options.method, Adam) and not has_batches:
+        raise ValueError(
+            "method 'adam' does not run on Dask arrays, where each small batch would wait for every worker; "
+            "use 'auto' or 'lbfgs'"
+        )
+
+
+def adam_for(net: Network, rows: int, options: Options) -> Adam | None:
     """Return Adam with its batch size settled, or None if the solver is to run."""
     method = options.method
-    if method == "auto" and not _beyond_adam(options) and _batches_pay(net, objective):
+    if method == "auto" and not _beyond_adam(options) and _batches_pay(net, rows):
         method = Adam()
     if not isinstance(method, Adam):
         return None
-    return replace(method, batch_size=method.batch_size or _batch_size(objective.rows))
+    return replace(method, batch_size=method.batch_size or _batch_size(rows))
 
 
 def _beyond_adam(options: Options) -> str | None:
@@ -57,8 +64,7 @@ def _beyond_adam(options: Options) -> str | None:
     )
 
 
-def _batches_pay(net: Network, objective: NetworkObjective) -> bool:
-    rows = objective.rows
+def _batches_pay(net: Network, rows: int) -> bool:
     return _convolves(net) or (rows >= FEWEST_ROWS and rows * net.size >= LEAST_WORK)
 
 

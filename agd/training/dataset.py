@@ -29,6 +29,9 @@ class Fold(NamedTuple):
 class Dataset:
     """Serves any network with the inputs and outputs of `net`. `validation` is (X, y), a fraction or None."""
 
+    # Whether a small batch of the rows is cheap to evaluate.
+    has_batches = True
+
     def __init__(
         self,
         net: Network,
@@ -133,6 +136,10 @@ class Dataset:
         if self.weights is None:
             return np.arange(self.X.shape[0])
         return np.flatnonzero(to_host(data.as_weights(self.weights, self.X)))
+
+
+def dataset_of(net: Network, X: Any, *arguments: Any) -> Dataset:
+    return Dataset(net, X, *arguments)
 
 
 def _is_pair(validation: Any) -> bool:

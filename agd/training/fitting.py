@@ -17,7 +17,7 @@ from agd.optimize import Options, Result, Status
 from agd.optimize.warning import warn_caller
 from agd.training import choice, defaults, warm
 from agd.training.course import Course, Ended
-from agd.training.dataset import Dataset
+from agd.training.dataset import dataset_of
 from agd.training.defaults import Design, Pick
 from agd.training.holdout import Rows
 from agd.training.model import Member, Model, moved
@@ -68,7 +68,9 @@ def fit(
     if init is not None:
         warm.check(init, design, count)
     some_net = design if isinstance(design, Network) else design.networks(rows=0)[0]
-    dataset = Dataset(some_net, X, y, validation, sample_weight, loss, backend, warm.classes_of(init, design))
+    classes = warm.classes_of(init, design)
+    dataset = dataset_of(some_net, X, y, validation, sample_weight, loss, backend, classes)
+    choice.check_batches(options, dataset.has_batches)
     if init is not None:
         warm.check_task(init, dataset.encoding)
     settings: dict[str, object] = {"the network": design, "loss": loss, "C": C, "n_networks": n_networks}
@@ -97,7 +99,7 @@ def _cold_trials(nets: list[Network], context: Context, C: float | None) -> list
     recipe, baseline = Recipe(C or usual_C(dataset.loss, dataset.rows), None), constant_loss(dataset, nets[0])
     if not (context.folds and math.isfinite(baseline)):
         return [Single(next((net for net in nets if not is_linear(net)), nets[0]), context, recipe)]
-    if any(choice.adam_for(net, dataset.training(net, math.inf), options) for net in nets):
+    if dataset.has_batches and any(choice.adam_for(net, dataset.rows, options) for net in nets):
         return [Single(net, _holding_out(context, True), recipe) for net in nets]
     return [Walk(net, context, C, baseline) for net in nets]
 

@@ -53,7 +53,7 @@ class Single(Trial):
         theta = context.start(net, copy) if self.theta is None else self.theta
         changes: dict[str, Any] = {}
         patience: float = FULL_BATCH_PATIENCE
-        if adam := choice.adam_for(net, objective, options):
+        if context.dataset.has_batches and (adam := choice.adam_for(net, objective.rows, options)):
             changes, patience = {"method": adam}, patience_in_passes(adam, objective.rows)
             theta = quieter(net, theta) if self.theta is None else theta
         elif self.recipe.iterations is not None:

@@ -38,8 +38,7 @@ def test_an_option_of_the_solver_keeps_the_solver(option):
 )
 def test_a_dense_network_needs_many_rows_and_much_work(rows, units, adam):
     net = agd.mlp([2, units, 1])
-    f = agd.objective(net, np.zeros((rows, 2)), np.zeros(rows), backend="array")
-    assert (choice.adam_for(net, f, agd.optimize.Options()) is not None) == adam
+    assert (choice.adam_for(net, rows, agd.optimize.Options()) is not None) == adam
 
 
 def test_a_misspelt_method_is_told_of_adam():
