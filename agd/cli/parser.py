@@ -149,6 +149,11 @@ def _layout(command: argparse.ArgumentParser) -> None:
     )
     _repeated(command, "--na", "one more mark of a missing value; '' rules out NA, null and the like", "TEXT")
     command.add_argument(
+        "--decimal",
+        choices=("point", "comma"),
+        help="the decimal mark, for a table in which 1,234 or 1.234 could be either",
+    )
+    command.add_argument(
         "--dates",
         choices=("day-first", "month-first"),
         help="how to read a date such as 01/02/2024, if no other in its column tells",
