@@ -48,10 +48,14 @@ def check_batches(options: Options, has_batches: bool) -> None:
         )
 
 
-def adam_for(net: Network, rows: int, options: Options) -> Adam | None:
+def allows_adam(options: Options) -> bool:
+    return isinstance(options.method, Adam) or (options.method == "auto" and not _beyond_adam(options))
+
+
+def adam_for(net: Network, rows: int, options: Options, preferred: bool = False) -> Adam | None:
     """Return Adam with its batch size settled, or None if the solver is to run."""
     method = options.method
-    if method == "auto" and not _beyond_adam(options) and _batches_pay(net, rows):
+    if method == "auto" and allows_adam(options) and (preferred or _batches_pay(net, rows)):
         method = Adam()
     if not isinstance(method, Adam):
         return None

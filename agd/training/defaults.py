@@ -8,13 +8,14 @@ from typing import NamedTuple
 from agd.nn.arguments import one_of
 from agd.nn.layers import Dense, Layer, Shape
 from agd.nn.network import Network
-from agd.training import hidden
+from agd.training import choice, hidden
 from agd.training.trial import Trial
-from agd.training.walk import is_linear
 from agd_kernels.layers import ACTIVATIONS
 
-# Hidden layers have these widths from so many rows on. A single one is twice as wide.
-WIDTHS = {0: 32, 3000: 64}
+# Candidates, as their hidden layers and activation. On many rows Adam trains the larger ones cheaply.
+ON_FEW_ROWS = [("", "tanh"), ("32 32", "tanh"), ("64", "relu"), ("32 32 32", "silu")]
+ON_MANY_ROWS = [("", "tanh"), ("32 32", "tanh"), ("128 128", "relu"), ("64 64 64", "silu")]
+ON_MANY_ROWS_WITHOUT_ADAM = [("", "tanh"), ("64 64", "tanh")]
 # Networks whose held-out loss is within this share of the least are averaged.
 MARGIN = 0.1
 MOST_AVERAGED = 5
@@ -33,14 +34,13 @@ class Design:
     def __post_init__(self) -> None:
         one_of("activation", self.activation, ("auto", *ACTIVATIONS))
 
-    def networks(self, rows: int) -> list[Network]:
+    def networks(self, rows: int, may_batch: bool = True) -> list[Network]:
         """The candidates, in the order in which to try them."""
         if len(self.input_shape) > 1:
             return [self._network(hidden.for_images(self.input_shape), "relu")]
-        width = max(width for fewest, width in WIDTHS.items() if rows >= fewest)
-        units, wide = str(width), str(2 * width)
-        usual = [([], "tanh"), ([units] * 2, "tanh"), ([wide], "relu"), ([units] * 3, "silu")]
-        return list(dict.fromkeys(self._network(words, activation) for words, activation in usual))
+        usual = ON_MANY_ROWS if may_batch else ON_MANY_ROWS_WITHOUT_ADAM
+        usual = usual if rows >= choice.FEWEST_ROWS else ON_FEW_ROWS
+        return list(dict.fromkeys(self._network(words.split(), activation) for words, activation in usual))
 
     def allows(self, net: Network) -> bool:
         """Whether `net` has the hidden layers and the activation, as far as they are settled."""
@@ -71,13 +71,9 @@ def averaged(trials: Sequence[Trial], count: int | None) -> list[Pick]:
     near = [trial for trial in ranked if _loss(trial) <= (1 + MARGIN) * _loss(ranked[0])] or ranked[:1]
     picks = [Pick(trial, copy) for copy in range(count or MOST_AVERAGED) for trial in near]
     if count is None:
-        return [pick for pick in picks if pick.copy < _ready(pick.trial)][:MOST_AVERAGED]
+        return [pick for pick in picks if pick.copy < pick.trial.cheap_copies][:MOST_AVERAGED]
     return picks[:count]
 
 
 def _loss(trial: Trial) -> float:
     return math.inf if trial.best is None or trial.best.loss is None else trial.best.loss
-
-
-def _ready(trial: Trial) -> int:
-    return 1 if trial.best is None or is_linear(trial.net) else len(trial.best.outcomes)

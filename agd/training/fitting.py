@@ -24,8 +24,11 @@ from agd.training.model import Member, Model, moved
 from agd.training.selection import PathRecord, Recipe
 from agd.training.single import Single, usual_C
 from agd.training.solving import DECIDING, Outcome, Solver
-from agd.training.trial import Context, Trial
-from agd.training.walk import Walk, constant_loss, is_linear
+from agd.training.trial import Context, Trial, is_linear
+from agd.training.walk import Walk, affordable, constant_loss
+
+# However costly its passes are, a candidate that Adam trains may take this many.
+FEWEST_PASSES = 30
 
 
 class Judged(NamedTuple):
@@ -87,30 +90,41 @@ def fit(
     context = Context(dataset, dataset.folds(seed), course, seed)
     if init is not None:
         return _Fit(_warm_trials(init, context, fixed_C), context, None, keeps_all=True).run()
-    nets = [design] if isinstance(design, Network) else design.networks(dataset.rows)
-    return _Fit(_cold_trials(nets, context, fixed_C), context, count).run()
+    return _Fit(_cold_trials(design, context, fixed_C), context, count).run()
 
 
-def _cold_trials(nets: list[Network], context: Context, C: float | None) -> list[Trial]:
+def _cold_trials(design: Design | Network, context: Context, C: float | None) -> list[Trial]:
     """Adam and a fit with nothing to choose take one solve. Any other network walks."""
-    dataset, options = context.dataset, context.course.options
+    dataset, rows = context.dataset, context.dataset.rows
+
+    def single(net: Network, context: Context) -> Single:
+        by_adam = context.adam_for(net, rows) is not None
+        return Single(net, context, Recipe(C or usual_C(dataset.loss, rows), None, by_adam))
+
+    may_batch = dataset.has_batches and choice.allows_adam(context.course.options)
+    nets = [design] if isinstance(design, Network) else design.networks(rows, may_batch)
     if C is not None and len(nets) == 1:
-        return [Single(nets[0], _holding_out(context, False), Recipe(C, None))]
-    recipe, baseline = Recipe(C or usual_C(dataset.loss, dataset.rows), None), constant_loss(dataset, nets[0])
+        return [single(nets[0], _holding_out(context, False))]
+    first, baseline = (
+        next((net for net in nets if not is_linear(net)), nets[0]),
+        constant_loss(dataset, nets[0]),
+    )
     if not (context.folds and math.isfinite(baseline)):
-        return [Single(next((net for net in nets if not is_linear(net)), nets[0]), context, recipe)]
-    if dataset.has_batches and any(choice.adam_for(net, dataset.rows, options) for net in nets):
-        return [Single(net, _holding_out(context, True), recipe) for net in nets]
-    return [Walk(net, context, C, baseline) for net in nets]
+        return [single(first, context)]
+    if context.adam_for(first, rows):
+        return [single(net, _holding_out(context, True)) for net in nets]
+    walkers = nets[: nets.index(first) + 1] if may_batch and rows >= choice.FEWEST_ROWS else nets
+    trials: list[Trial] = [Walk(net, context, C, baseline) for net in walkers]
+    for net in nets[len(walkers) :]:
+        recipe = Recipe(C or usual_C(dataset.loss, rows), affordable(net, rows, FEWEST_PASSES), adam=True)
+        trials.append(Single(net, context, recipe))
+    return trials
 
 
 def _warm_trials(init: Model, context: Context, C: float | None) -> list[Trial]:
-    """Each network goes on as its last solve went: for as many iterations, or until held-out rows say so."""
-    recipes = init._recipes if C is None else [Recipe(C, None)] * len(init._members)
-    was_judged = (
-        C is None and init._recipes[0].iterations is None and init.path[0].validation_loss is not None
-    )
-    context = _holding_out(context, was_judged)
+    """Each network goes on by its recipe. Rows that it has seen could not judge it, so none are held out."""
+    context = _holding_out(context, False)
+    recipes = (old if C in (None, old.C) else Recipe(C, None, old.adam) for old in init._recipes)
     return [
         Single(net, context, recipe, moved(theta, context.dataset.like))
         for (net, theta), recipe in zip(init._members, recipes, strict=True)

@@ -27,10 +27,11 @@ class PathRecord:
 
 
 class Recipe(NamedTuple):
-    """How a solve is run: its `C`, and its iterations if it is stopped early."""
+    """How a solve is run: its `C`, its iterations if it is stopped early, and whether those are Adam's."""
 
     C: float
     iterations: int | None
+    adam: bool = False
 
 
 class Candidate(NamedTuple):

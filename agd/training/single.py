@@ -1,24 +1,26 @@
 """A network trained in one solve, at one value of C."""
 
 import math
+from statistics import fmean
 from typing import Any
 
 from agd.arrays import Array
 from agd.nn import losses
 from agd.nn.network import Network
-from agd.training import choice
 from agd.training.adam import quieter
 from agd.training.passes import patience_in_passes
-from agd.training.selection import FULL_BATCH_PATIENCE, Recipe, Selection
+from agd.training.selection import FULL_BATCH_PATIENCE, PathRecord, Recipe, Selection
 from agd.training.solving import Outcome
-from agd.training.trial import Context, Trial
-from agd.training.walk import limited
+from agd.training.trial import Context, Found, Trial
+from agd.training.walk import ALWAYS_ALLOWED, limited
 
 # Where no walk chooses C. Cross-entropy grows overconfident under a weak penalty, where squared loss
 # only gains from one.
 C_PER_ROW = {"cross_entropy": 1.0, "squared": 10.0, "huber": 10.0}
 # Counting fewer rows than this, the penalty flattens even a pattern that has no noise.
 FEWEST_ROWS_FOR_C = 1000
+# A warm start of Adam takes this share of the passes that the cold one needed, but no fewer than these.
+WARM_SHARE, FEWEST_WARM_PASSES = 0.2, 2
 
 
 def usual_C(loss: str | losses.Huber, rows: int) -> float:
@@ -26,38 +28,51 @@ def usual_C(loss: str | losses.Huber, rows: int) -> float:
 
 
 class Single(Trial):
-    """If rows are held out, the iterate that does best on them is kept, and there is no refit."""
+    """One solve for each fold. The iterate that does best on its held-out rows is kept, with no refit."""
 
     def __init__(self, net: Network, context: Context, recipe: Recipe, theta: Array = None) -> None:
         super().__init__(net, context)
-        self._recipe, self.theta = recipe, theta
+        self.plan, self.theta = recipe, theta
 
     @property
     def recipe(self) -> Recipe:
-        return self._recipe
+        if self.theta is not None or self.best is None or not self.plan.adam:
+            return self.plan
+        passes = int(WARM_SHARE * self.best.outcomes[0].iteration)
+        return self.plan._replace(iterations=max(FEWEST_WARM_PASSES, passes))
 
     def explore(self, rivals: list[Trial]) -> None:
-        self.adopt(self._solve(0))
+        outcomes = [self._solve(0)]
+        self.adopt(outcomes[0])
+        for copy in range(1, len(self.context.folds)):
+            outcomes = [*outcomes, self._solve(copy)]
+            loss = fmean(math.inf if outcome.loss is None else outcome.loss for outcome in outcomes)
+            self.best = Found(loss, outcomes)
+            self.path = [PathRecord(self.plan.C, loss, outcomes[0].iteration, self.name)]
 
     def weights(self, fold: int) -> Array | None:
         """A warm start is as good as it was, until it is trained."""
         return self.theta if self.best is None else super().weights(fold)
 
     def finish(self, copy: int) -> Outcome:
-        return self._solve(copy) if copy or self.best is None else self.best.outcomes[0]
+        outcomes = self.best.outcomes if self.best else []
+        return outcomes[copy] if copy < len(outcomes) else self._solve(copy)
 
     def _solve(self, copy: int) -> Outcome:
-        net, context, options = self.net, self.context, self.context.course.options
-        fold = next(iter(context.folds), None)
-        objective = context.dataset.training(net, self.recipe.C, fold)
+        net, context, plan, options = self.net, self.context, self.plan, self.context.course.options
+        fold = context.folds[copy % len(context.folds)] if context.folds else None
+        objective = context.dataset.training(net, plan.C, fold)
         theta = context.start(net, copy) if self.theta is None else self.theta
         changes: dict[str, Any] = {}
         patience: float = FULL_BATCH_PATIENCE
-        if context.dataset.has_batches and (adam := choice.adam_for(net, objective.rows, options)):
+        if adam := context.adam_for(net, objective.rows, plan.adam):
             changes, patience = {"method": adam}, patience_in_passes(adam, objective.rows)
             theta = quieter(net, theta) if self.theta is None else theta
-        elif self.recipe.iterations is not None:
-            changes = limited(options, options.max_iter or self.recipe.iterations)
+            if plan.adam and plan.iterations is not None:
+                changes["max_iter"] = plan.iterations if options.max_iter is None else options.max_iter
+        elif plan.iterations is not None:
+            # Passes of Adam say nothing of what the solver needs.
+            changes = limited(options, options.max_iter or (ALWAYS_ALLOWED if plan.adam else plan.iterations))
         if options.max_iter is not None or options.tol is not None:
             patience = math.inf
         selection = None if fold is None else Selection(context.dataset.held_out(net, fold), patience)

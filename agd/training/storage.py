@@ -58,7 +58,9 @@ def describe(parts: Parts) -> tuple[Description, Tensors]:
 def rebuild(description: Description, tensors: Tensors) -> Parts:
     described = [description, *description.get("others", [])]
     members = tuple(_member(each["network"], tensors, number) for number, each in enumerate(described))
-    recipes = tuple(Recipe(float(each["C"]), each.get("iterations")) for each in described)
+    recipes = tuple(
+        Recipe(float(each["C"]), each.get("iterations"), bool(each.get("adam"))) for each in described
+    )
     first = members[0].net
     if any((net.input_shape, net.outputs) != (first.input_shape, first.outputs) for net, _ in members):
         raise ValueError("its networks differ in their inputs or outputs")
@@ -74,7 +76,7 @@ def _tensor_name(number: int) -> str:
 
 def _describe_member(net: Network, recipe: Recipe) -> Description:
     network = {"input_shape": net.input_shape, "layers": [_describe_layer(layer) for layer in net.layers]}
-    return {"network": network, "C": _number(recipe.C), "iterations": recipe.iterations}
+    return {"network": network, "C": _number(recipe.C), "iterations": recipe.iterations, "adam": recipe.adam}
 
 
 def _member(network: Description, tensors: Tensors, number: int) -> Member:

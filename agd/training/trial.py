@@ -8,7 +8,8 @@ import numpy as np
 
 from agd.arrays import Array
 from agd.nn.network import Network
-from agd.training import hidden
+from agd.training import choice, hidden
+from agd.training.adam import Adam
 from agd.training.course import Course
 from agd.training.dataset import Dataset, Fold
 from agd.training.selection import PathRecord, Recipe
@@ -26,8 +27,16 @@ class Context:
         """Each copy of a network starts from weights of its own."""
         return int(np.random.SeedSequence([self.seed, copy]).generate_state(1)[0]) if copy else self.seed
 
+    def adam_for(self, net: Network, rows: int, preferred: bool = False) -> Adam | None:
+        options = self.course.options
+        return choice.adam_for(net, rows, options, preferred) if self.dataset.has_batches else None
+
     def start(self, net: Network, copy: int) -> Array:
         return net.init(self.seed_of(copy), like=self.dataset.like)
+
+
+def is_linear(net: Network) -> bool:
+    return len(net._with_weights) == 1
 
 
 class Found(NamedTuple):
@@ -49,6 +58,11 @@ class Trial(ABC):
         """Take one solve for all that there is."""
         self.best = Found(outcome.loss, [outcome])
         self.path = [PathRecord(self.recipe.C, outcome.loss, outcome.iteration, self.name)]
+
+    @property
+    def cheap_copies(self) -> int:
+        """How many copies of the network the model can have at little further cost."""
+        return 1 if self.best is None or is_linear(self.net) else len(self.best.outcomes)
 
     def weights(self, fold: int) -> Array | None:
         return self.best.outcomes[fold].theta if self.best and fold < len(self.best.outcomes) else None

@@ -15,7 +15,7 @@ from agd.optimize import LBFGS, Options, Status
 from agd.training.dataset import Dataset, Fold
 from agd.training.selection import PathRecord, Recipe, Selection
 from agd.training.solving import Outcome
-from agd.training.trial import Context, Found, Trial
+from agd.training.trial import Context, Found, Trial, is_linear
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ NETWORK = Pace(1 / 256, 4, 14, 1.4, 0.005)
 LINEAR = Pace(1 / 4096, 2, 32, 1.0, 0.0001)
 FIRST_ITERATIONS, MOST_ITERATIONS = 30, 600
 # In rows × weights × iterations, the most for one solve; but it may always have this many iterations.
-MOST_WORK, ALWAYS_ALLOWED = 6e10, 100
+MOST_WORK, ALWAYS_ALLOWED = 4e10, 100
 MEMORY = 20
 # The walk ends this many steps after its last gain if the training loss has meanwhile fallen to this
 # share, which is overfitting, and twice as many if not, which may be a plateau.
@@ -41,17 +41,17 @@ PATIENCE, OVERFITTING = 2, 0.9
 # A training loss above this share of a constant prediction's has learnt nothing yet.
 COLLAPSED = 0.98
 # From this step on, a walk ends once a rival had a loss this many times lower at the same step.
-FIRST_RACE, BEHIND = 6, 1.5
+FIRST_RACE, BEHIND = 5, 1.2
+
+
+def affordable(net: Network, rows: int, at_least: int = ALWAYS_ALLOWED) -> int:
+    return int(max(at_least, min(MOST_ITERATIONS, MOST_WORK / (rows * net.size))))
 
 
 def limited(options: Options, iterations: int) -> dict[str, Any]:
     """The options for a solve that is stopped early."""
     method = LBFGS(MEMORY) if options.method == "auto" else options.method
     return {"method": method, "max_iter": min(iterations, options.iteration_limit)}
-
-
-def is_linear(net: Network) -> bool:
-    return len(net._with_weights) == 1
 
 
 def constant_loss(dataset: Dataset, net: Network) -> float:
@@ -147,10 +147,8 @@ class Walk(Trial):
         rows, pace = self.context.dataset.rows, self.pace
         # Larger targets need larger weights and have larger losses. The root follows the best C roughly.
         first = pace.first_C_per_row * rows / math.sqrt(self.baseline or 1.0)
-        most = max(ALWAYS_ALLOWED, min(MOST_ITERATIONS, MOST_WORK / (rows * self.net.size)))
-        return Recipe(
-            self.C or first * pace.factor**number, int(min(most, FIRST_ITERATIONS * pace.growth**number))
-        )
+        iterations = min(affordable(self.net, rows), int(FIRST_ITERATIONS * pace.growth**number))
+        return Recipe(self.C or first * pace.factor**number, iterations)
 
     def _record(self, step: Recipe, outcomes: list[Outcome]) -> None:
         loss = fmean(math.nan if outcome.loss is None else outcome.loss for outcome in outcomes)

@@ -53,10 +53,14 @@ def test_the_classes_carry_over_though_one_is_gone(old_classes):
     assert np.mean(new.predict(X[kept]) == WORDS[kept]) > 0.9
 
 
-def test_adam_goes_on_with_rows_held_out():
-    old = agd.train(NET, X, Y, method="adam", max_iter=30)
-    new = agd.train(NET, X, Y, method="adam", max_iter=1, init=old)
-    assert new.result.history[0].validation_loss == old.path[0].validation_loss
+def test_adam_goes_on_over_all_the_rows_for_a_share_of_its_passes(tmp_path):
+    old = agd.train(NET, X[:200], Y[:200], method="adam", max_iter=30)
+    old.save(tmp_path / "old.agd")
+    new = agd.train(NET, X, Y + 1, init=agd.load(tmp_path / "old.agd"))
+    assert (new.result.method, new.result.nit) == ("adam", old.path[0].iteration // 5)
+    assert new.result.fun == agd.objective(NET, X, Y + 1, C=old.C).value(new.theta)
+    assert np.mean(new.predict(X) - old.predict(X)) > 0.3
+    assert agd.train(NET, X, Y, init=new).result.nit == new.result.nit
 
 
 @pytest.mark.parametrize(
