@@ -1,6 +1,5 @@
 """The networks to try, and to average, when the user leaves that to us. See docs/defaults.md."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +17,7 @@ ON_MANY_ROWS = [("", "tanh"), ("32 32", "tanh"), ("128 128", "relu"), ("64 64 64
 ON_MANY_ROWS_WITHOUT_ADAM = [("", "tanh"), ("64 64", "tanh")]
 # Networks whose held-out loss is within this share of the least are averaged.
 MARGIN = 0.1
-MOST_AVERAGED = 5
+FEWEST_AVERAGED, MOST_AVERAGED = 3, 5
 
 
 @dataclass(frozen=True)
@@ -64,16 +63,13 @@ class Pick(NamedTuple):
 def averaged(trials: Sequence[Trial], count: int | None) -> list[Pick]:
     """Take the best networks in turn, the very best first.
 
-    Unless `count` is given, a copy is taken only if a fold has trained it already. Copies of a linear
-    model would all be the same.
+    Unless `count` is given, these are copies that the folds have trained, and cheap ones if those are few.
     """
-    ranked = sorted((trial for trial in trials if trial.best), key=_loss)
-    near = [trial for trial in ranked if _loss(trial) <= (1 + MARGIN) * _loss(ranked[0])] or ranked[:1]
+    ranked = sorted((trial for trial in trials if trial.best), key=lambda trial: trial.loss)
+    near = [trial for trial in ranked if trial.loss <= (1 + MARGIN) * ranked[0].loss] or ranked[:1]
     picks = [Pick(trial, copy) for copy in range(count or MOST_AVERAGED) for trial in near]
-    if count is None:
-        return [pick for pick in picks if pick.copy < pick.trial.cheap_copies][:MOST_AVERAGED]
-    return picks[:count]
-
-
-def _loss(trial: Trial) -> float:
-    return math.inf if trial.best is None or trial.best.loss is None else trial.best.loss
+    if count is not None:
+        return picks[:count]
+    ready = [pick for pick in picks if pick.copy < pick.trial.copies][:MOST_AVERAGED]
+    cheap = [pick for pick in picks if pick.copy >= pick.trial.copies and pick.trial.is_cheap]
+    return ready + cheap[: max(0, FEWEST_AVERAGED - len(ready))]

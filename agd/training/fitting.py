@@ -114,11 +114,12 @@ def _cold_trials(design: Design | Network, context: Context, C: float | None) ->
     if context.adam_for(first, rows):
         return [single(net, _holding_out(context, True)) for net in nets]
     walkers = nets[: nets.index(first) + 1] if may_batch and rows >= choice.FEWEST_ROWS else nets
-    trials: list[Trial] = [Walk(net, context, C, baseline) for net in walkers]
+    *trials, last = list[Trial](Walk(net, context, C, baseline) for net in walkers)
     for net in nets[len(walkers) :]:
         recipe = Recipe(C or usual_C(dataset.loss, rows), affordable(net, rows, FEWEST_PASSES), adam=True)
-        trials.append(Single(net, context, recipe))
-    return trials
+        trials.append(Single(net, context, recipe, is_cheap=True))
+    # Adam's results come sooner, and may show that the walk is hopeless.
+    return [*trials, last]
 
 
 def _warm_trials(init: Model, context: Context, C: float | None) -> list[Trial]:

@@ -30,9 +30,11 @@ def usual_C(loss: str | losses.Huber, rows: int) -> float:
 class Single(Trial):
     """One solve for each fold. The iterate that does best on its held-out rows is kept, with no refit."""
 
-    def __init__(self, net: Network, context: Context, recipe: Recipe, theta: Array = None) -> None:
+    def __init__(
+        self, net: Network, context: Context, recipe: Recipe, theta: Array = None, is_cheap: bool = False
+    ) -> None:
         super().__init__(net, context)
-        self.plan, self.theta = recipe, theta
+        self.plan, self.theta, self.is_cheap = recipe, theta, is_cheap
 
     @property
     def recipe(self) -> Recipe:

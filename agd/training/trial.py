@@ -1,5 +1,6 @@
 """One network's part in a fit."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -49,6 +50,9 @@ class Found(NamedTuple):
 class Trial(ABC):
     """`explore` finds out how good the network is, and `finish` then gives weights for the model."""
 
+    # Whether further copies are worth training from the start, to be averaged.
+    is_cheap = False
+
     def __init__(self, net: Network, context: Context) -> None:
         self.net, self.context, self.name = net, context, hidden.describe(net)
         self.best: Found | None = None
@@ -60,8 +64,12 @@ class Trial(ABC):
         self.path = [PathRecord(self.recipe.C, outcome.loss, outcome.iteration, self.name)]
 
     @property
-    def cheap_copies(self) -> int:
-        """How many copies of the network the model can have at little further cost."""
+    def loss(self) -> float:
+        return math.inf if self.best is None or self.best.loss is None else self.best.loss
+
+    @property
+    def copies(self) -> int:
+        """The different copies that the folds have trained. A linear model's would all be the same."""
         return 1 if self.best is None or is_linear(self.net) else len(self.best.outcomes)
 
     def weights(self, fold: int) -> Array | None:

@@ -40,7 +40,8 @@ MEMORY = 20
 PATIENCE, OVERFITTING = 2, 0.9
 # A training loss above this share of a constant prediction's has learnt nothing yet.
 COLLAPSED = 0.98
-# From this step on, a walk ends once a rival had a loss this many times lower at the same step.
+# From this step on, a walk ends once a rival had a loss this many times lower at the same step,
+# or once it has no hope of catching up with Adam.
 FIRST_RACE, BEHIND = 5, 1.2
 
 
@@ -117,12 +118,11 @@ class Walk(Trial):
 
     def explore(self, rivals: list[Trial]) -> None:
         strands = [Strand(self, copy, fold) for copy, fold in enumerate(self.context.folds)]
-        peers = [rival for rival in rivals if isinstance(rival, Walk) and rival.pace == self.pace]
         for step in self.steps:
             outcomes = [strand.advance(step) for strand in strands]
             self.training_losses.append(fmean(strand.training_loss for strand in strands))
             self._record(step, outcomes)
-            if outcomes[0].result.status is Status.NON_FINITE or self._is_over() or self._is_behind(peers):
+            if outcomes[0].result.status is Status.NON_FINITE or self._is_over() or self._is_behind(rivals):
                 return
 
     def finish(self, copy: int) -> Outcome:
@@ -171,7 +171,17 @@ class Walk(Trial):
             return waited >= PATIENCE
         return waited >= 2 * PATIENCE and (self.C is not None or training[-1] < COLLAPSED * self.baseline)
 
-    def _is_behind(self, peers: "list[Walk]") -> bool:
+    def _is_behind(self, rivals: list[Trial]) -> bool:
         number = len(self.losses) - 1
+        if number < FIRST_RACE:
+            return False
+        peers = [rival for rival in rivals if isinstance(rival, Walk) and rival.pace == self.pace]
         theirs = min((min(peer.losses[: number + 1]) for peer in peers), default=math.inf)
-        return number >= FIRST_RACE and min(self.losses) > BEHIND * theirs
+        finished = min((rival.loss for rival in rivals if rival.is_cheap), default=math.inf)
+        return self.loss > BEHIND * theirs or self._best_hope() > finished
+
+    def _best_hope(self) -> float:
+        """The loss at the end of the path, if it goes on falling as it did in the last step."""
+        before = min(self.losses[:-1])
+        rate = self.loss / before if 0 < before < math.inf else 0.0
+        return self.loss * rate ** (len(self.steps) - len(self.losses))
