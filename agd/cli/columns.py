@@ -1,9 +1,10 @@
 """The columns that the user names in flags."""
 
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Sequence
 
-from agd.io.names import find_columns, matches
+from agd.io.names import find_columns, listed, matches
 from agd.training import limits
 from agd.training.encoding import Columns
 
@@ -44,9 +45,13 @@ def divide(arguments: Namespace, source: str, width: int, names: list[str] | Non
         raise ValueError(f"{source} has no column besides the target{advice}")
     if names and (unnamed := [column for column in chosen if not names[column]]):
         raise ValueError(f"{source} has no name for the target, column {unnamed[0] + 1}")
-    if names:
-        # Refuses a name that stands twice.
-        find_columns([names[column] for column in (*features, *chosen)], names, source)
+    used = Counter(names[column] for column in (*features, *chosen)) if names else Counter()
+    if names and (twice := next((name for name, count in used.items() if count > 1), None)):
+        places = [column + 1 for column in kept if names[column] == twice]
+        raise ValueError(
+            f"{source} has {len(places)} columns named {twice!r}, at {listed(places)}; "
+            "rename all but one, or --drop them by position"
+        )
     header = tuple(names) if names else None
     return Columns(header, features, tuple(chosen), tuple(sorted(dropped)), tuple(arguments.na))
 
@@ -55,6 +60,10 @@ def refuse(arguments: Namespace, flags: Sequence[str], reason: str) -> None:
     for flag in flags:
         if getattr(arguments, flag.removeprefix("--"), None):
             raise ValueError(f"{flag} is for tables, but {reason}")
+
+
+def decimal_mark(arguments: Namespace) -> str:
+    return {None: "", "point": ".", "comma": ","}[arguments.decimal]
 
 
 def day_first(arguments: Namespace) -> bool | None:

@@ -20,7 +20,7 @@ from agd.training.model import Model
 
 def examples_for(init: Model, arguments: Namespace) -> Examples:
     matcher = Matcher.of(init, arguments)
-    _refuse_changes(matcher, arguments)
+    refuse_changes(matcher, arguments)
     X, targets, _ = matcher.whole(arguments.data, arguments.labels)
     read = f"Read {counted(len(X) + matcher.dropped_rows, 'row')} from {arguments.data}"
     notes = [f"{read}, and in them only the columns of {arguments.init}.", *matcher.notes()]
@@ -39,7 +39,7 @@ def known_targets(targets: Sequence[Target], classes: Labels | None) -> NDArray[
     return classes[numbers]
 
 
-def _refuse_changes(matcher: Matcher, arguments: Namespace) -> None:
+def refuse_changes(matcher: Matcher, arguments: Namespace) -> None:
     """The flags of the first fit may be repeated, but they cannot change what the model takes or gives."""
     columns, encoding = matcher.columns, matcher.encoding
     kinds = dict(zip(columns.features, encoding.features.columns, strict=True)) if encoding.features else {}
@@ -54,9 +54,11 @@ def _refuse_changes(matcher: Matcher, arguments: Namespace) -> None:
     def are(kind: type, flag: str) -> bool:
         return all(isinstance(kinds[at], kind) or not kinds[at].needed for at in flagged(flag) if at in kinds)
 
+    # An estimator's file does not name its target.
+    is_nameless = columns.names and not all(columns.named(columns.targets))
     task = "regression" if encoding.classes is None else "classification"
     agreements = {
-        "--target": flagged("--target") in ([], list(columns.targets)),
+        "--target": is_nameless or flagged("--target") in ([], list(columns.targets)),
         "--task": arguments.task in (None, task),
         "--shape": arguments.shape in (None, matcher.design.input_shape),
         "--drop": not set(flagged("--drop")) & set(matcher.needed()),

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agd.cli import images
-from agd.cli.columns import day_first, find_flagged
+from agd.cli.columns import day_first, decimal_mark, find_flagged
 from agd.cli.novelty import Novelties
+from agd.cli.output import counted
 from agd.cli.reading import (
     channel_order,
     open_data,
@@ -25,7 +26,7 @@ from agd.cli.targets import ArrayTarget, Target, TextTarget, column_of, separate
 from agd.io.array_file import ArrayFile, Found
 from agd.io.cells import Gaps
 from agd.io.libsvm import SparseRows
-from agd.io.names import find_columns
+from agd.io.names import find_columns, listed, matches
 from agd.io.sources import read_parts
 from agd.io.table import Table
 from agd.training.chunks import LazyRows, spans
@@ -84,8 +85,8 @@ class Matcher:
                 self._novelties.look_at(X[span])
                 yield Batch(X[span], targets, [])
             return
-        gaps = Gaps((*self.columns.gaps, *self.arguments.na))
-        for part in read_parts(data, self.arguments.header, self._needed_names(), gaps, whole):
+        gaps, decimal = Gaps((*self.columns.gaps, *self.arguments.na)), decimal_mark(self.arguments)
+        for part in read_parts(data, self.arguments.header, self._needed_names(), gaps, decimal, whole):
             if isinstance(part, SparseRows):
                 yield self._from_libsvm(part)
             elif batch := self._from_table(part, labelled):
@@ -103,9 +104,8 @@ class Matcher:
     def _from_table(self, table: Table, labelled: bool) -> Batch | None:
         self._notes |= dict.fromkeys(table.notes)
         targets = self.columns.targets if labelled else ()
-        wanted = [*self.needed(), *targets]
-        if table.names and self.columns.names and all(names := self.columns.named(tuple(wanted))):
-            found = dict(zip(wanted, find_columns(names, table.names, table.source), strict=True))
+        if table.names and self.columns.names:
+            found = self._by_name(table, table.names, targets)
         else:
             found = self._by_position(table.source, table.width, bool(table.names), labelled)
         if labelled:
@@ -196,11 +196,38 @@ class Matcher:
             return X
         refuse_channels(self.arguments)
         # Grey images can be flattened in only one way.
-        if X.ndim == 3 and X[0].size == shape[0] == math.prod(shape):
+        if X.ndim > 2 and X.shape[3:] in ((), (1,)) and X[0].size == shape[0] == math.prod(shape):
             return X.reshape(len(X), -1)
         if X.ndim > 2 and X.shape[1:] != shape:
             raise ValueError(f"{source} has rows of shape {X.shape[1:]}, but the model takes {shape}")
         return X
+
+    def _by_name(self, table: Table, header: list[str], targets: tuple[int, ...]) -> dict[int, int]:
+        """Return where each needed column of the training table is."""
+        columns, wanted = self.columns, (*self.needed(), *targets)
+        # This tells apart two columns of one name, of which one was dropped.
+        if tuple(header) == columns.names:
+            return {column: column for column in wanted}
+        if all(names := columns.named(wanted)):
+            return dict(zip(wanted, find_columns(names, header, table.source), strict=True))
+        features = find_columns(self._needed_names(), header, table.source)
+        return dict(zip(wanted, [*features, *self._nameless_targets(table, header)], strict=True))
+
+    def _nameless_targets(self, table: Table, header: list[str]) -> list[int]:
+        """An estimator's file names only its features, so the targets are the columns that remain."""
+        known = {at for found in matches(self.columns.named(self.columns.features), header) for at in found}
+        # Only `train` has this flag.
+        flagged = find_flagged(
+            "--target", getattr(self.arguments, "target", []), table.source, table.width, header
+        )
+        others = flagged or [at for at, name in enumerate(header) if name and at not in known]
+        if len(others) != (count := len(self.columns.targets)) or known.intersection(others):
+            raise ValueError(
+                f"the model does not name its target, so {table.source} must have {counted(count, 'column')} "
+                f"besides the features, but it has {listed([header[at] for at in others]) or 'none'}"
+            )
+        self._notes[f"The target is taken from {listed([header[at] for at in others])}."] = None
+        return others
 
     def _by_position(self, source: str, width: int, has_header: bool, labelled: bool) -> dict[int, int]:
         """Return where each column of the training table is."""

@@ -81,4 +81,7 @@ class Novelties:
                 self._details[name, noun] = detail(int(rows.argmax()))
 
     def _shown(self, name: str, value: float) -> str:
-        return str(np.datetime64(int(value // 1), "D")) if name in self._dates else f"{value:g}"
+        if name not in self._dates:
+            return f"{value:g}"
+        day, time = str(np.datetime64(round(value * 24 * 60), "m")).split("T")
+        return time if 0 <= value < 1 else day

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from agd.cli import images
-from agd.cli.columns import day_first, divide, find_flagged, refuse
+from agd.cli.columns import day_first, decimal_mark, divide, find_flagged, refuse
 from agd.cli.output import counted
 from agd.cli.targets import ArrayTarget, Target, TextTarget, column_of, separate_targets, with_targets
 from agd.io.array_file import ArrayFile, Found, open_arrays
@@ -25,7 +25,7 @@ from agd.training import limits
 from agd.training.chunks import converted
 from agd.training.encoding import Columns
 
-ENCODING_FLAGS = ("--categorical", "--numeric", "--na", "--dates")
+ENCODING_FLAGS = ("--categorical", "--numeric", "--na", "--dates", "--decimal")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ def read_examples(arguments: Namespace) -> Examples:
         examples = _from_arrays(file, arguments)
     else:
         names = [name for name in arguments.target if not name.isdecimal()]
-        rows = read_table(arguments.data, arguments.header, names, Gaps(tuple(arguments.na)))
+        gaps = Gaps(tuple(arguments.na))
+        rows = read_table(arguments.data, arguments.header, names, gaps, decimal_mark(arguments))
         examples = _from_table(rows, arguments) if isinstance(rows, Table) else _from_libsvm(rows, arguments)
     if examples.X.ndim > 2:
         return examples

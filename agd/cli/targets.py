@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from agd.cli.output import notice
 from agd.io.array_file import ArrayFile, Found, open_arrays
+from agd.io.layout import NUMBER
 from agd.io.names import folded, listed
 from agd.io.sources import read_column
 from agd.io.table import STRAY_REMEDY, Table
 from agd.nn.data import require_finite
+from agd.training import limits
+from agd.training.features import category_key
 from agd.training.labels import Labels, is_text
 
 AS_CLASSES = "; --task classification takes every value as a class"
@@ -133,7 +136,7 @@ def read_targets(targets: Sequence[Target], task: str | None, of_images: bool) -
         two_values = low < high and ((values == low) | (values == high)).all()
         if not two_values and not (of_images and (values % 1 == 0).all()):
             return values, False
-    labels = target.labels()
+    labels = _in_one_spelling(target.labels())
     _check_classes(target, pd.unique(labels).tolist())
     return labels, True
 
@@ -172,12 +175,35 @@ def _whole_if_possible(values: NDArray[Any]) -> Labels:
 def _class_number(label: Any, known: list[Any]) -> int:
     if label in known:
         return known.index(label)
-    alike = [number for number, other in enumerate(known) if _spelling(other) == _spelling(label)]
+    spelling = _spelling(label)
+    alike = [number for number, other in enumerate(known) if _spelling(other) == spelling]
     return alike[0] if len(alike) == 1 else -1
 
 
 def _spelling(label: Any) -> str:
     return folded(str(label)).rstrip(".\0")
+
+
+def _in_one_spelling(labels: Labels) -> Labels:
+    """`Yes` and `yes.` are one class, as they are one category. The commonest spelling names it."""
+    if not is_text(labels):
+        return labels
+    codes, distinct = pd.factorize(labels)
+    if len(distinct) > limits.MOST_CLASSES:
+        return labels
+    names: dict[str, str] = {}
+    merged = distinct.copy()
+    for code in np.argsort(-np.bincount(codes), kind="stable"):
+        label = str(distinct[code])
+        # As labels, 1.1 and 1.10 differ, and NA may be one.
+        key = category_key(label) if any(map(str.isalpha, label)) and not NUMBER.fullmatch(label) else ""
+        merged[code] = names.setdefault(key, label) if key else label
+    if not (changed := merged != distinct).any():
+        return labels
+    notice(
+        f"The labels {listed(distinct[changed].tolist())} are taken as {listed(merged[changed].tolist())}."
+    )
+    return merged[codes]
 
 
 def _check_classes(target: Target, classes: list[Any]) -> None:

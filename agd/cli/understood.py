@@ -6,11 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agd.cli.output import counted
+from agd.io.cells import shown
 from agd.io.names import listed
 from agd.training.encoding import Columns, Encoding
-from agd.training.features import Categories, Constant, Date, Feature, Number, Unused, is_frame
+from agd.training.features import (
+    FREE_TEXT,
+    NUMBERING,
+    Categories,
+    Constant,
+    Date,
+    Needed,
+    Number,
+    Unused,
+    is_frame,
+)
 
 MOST_CONSTANTS_NAMED = 100
+USUAL_SENTINELS = (-999, -9999, -99999, -999.9, -999.25)
 CONSTANT = "dropped, as constant or empty in the training rows"
 
 
@@ -36,9 +48,16 @@ def describe_columns(encoding: Encoding, X: Any = None) -> dict[str, str]:
     means = dict(zip(encoding.features.names, encoding.inputs.mean, strict=True))
     gaps = {name: int(column.isna().sum()) for name, column in X.items()} if is_frame(X) else {}
     treatments = {
-        each.name: _treatment(each, gaps.get(each.name, 0), means.get(each.name, np.nan))
+        each.name: _why_unused(each, X[each.name] if each.name in gaps else None)
+        if isinstance(each, Unused)
+        else _treatment(each, gaps.get(each.name, 0), means.get(each.name, np.nan))
         for each in encoding.features.columns
     }
+    lows = [] if encoding.inputs.extremes is None else encoding.inputs.extremes[0]
+    for name, low in zip(encoding.features.names, lows, strict=False):
+        if low in USUAL_SENTINELS and name in gaps and treatments[name] != CONSTANT:
+            doubt = f"{low:g} is taken as a value; if it marks a gap, pass --na {low:g}"
+            treatments[name] = "; ".join(filter(None, [treatments[name], doubt]))
     return {name: treatment for name, treatment in treatments.items() if treatment}
 
 
@@ -49,19 +68,26 @@ def column_lines(treatments: dict[str, str]) -> list[str]:
     return lines + [f"  {listed(constants, MOST_CONSTANTS_NAMED)}: {CONSTANT}"] * bool(constants)
 
 
-def _treatment(feature: Feature, gaps: int, mean: float) -> str:
+def _why_unused(feature: Unused, column: Any) -> str:
+    """An example shows what the reason cannot, such as numbers that were typed with their unit."""
+    if feature.reason == NUMBERING:
+        return f"dropped, as {feature.reason}; --numeric or --categorical keeps it"
+    if feature.reason != FREE_TEXT:
+        return f"dropped, as {feature.reason}"
+    example = "" if column is None else f", such as {shown(column.iloc[column.notna().argmax()])}"
+    return f"dropped, as {feature.reason}{example}; --categorical keeps it"
+
+
+def _treatment(feature: Needed | Constant, gaps: int, mean: float) -> str:
     if isinstance(feature, Constant):
         return CONSTANT
-    if isinstance(feature, Unused):
-        remedy = "; --numeric or --categorical keeps it" * feature.reason.startswith("an identifier")
-        return f"dropped, as {feature.reason}{remedy}"
     if isinstance(feature, Categories):
         values = [value for value in feature.values if value]
         missing = f", and one for {counted(gaps, 'gap') if gaps else 'gaps'}" * ("" in feature.values)
         return (
             f"encoded as {counted(len(values), 'category', 'categories')} ({listed(values, most=5)}){missing}"
         )
-    parts = [] if isinstance(feature, Number) else [_dates(feature)]
+    parts = [] if isinstance(feature, Number) else [_dates(feature, mean)]
     if gaps:
         parts.append(
             f"{counted(gaps, 'gap')} filled with the mean" + f", {mean:.5g}" * isinstance(feature, Number)
@@ -69,6 +95,8 @@ def _treatment(feature: Feature, gaps: int, mean: float) -> str:
     return "; ".join(parts + ["an input marks the gaps"] * feature.flagged)
 
 
-def _dates(feature: Date) -> str:
+def _dates(feature: Date, mean: float) -> str:
+    if 0 <= mean < 1:
+        return "times of day, encoded as numbers"
     order = {None: "", True: ", day first", False: ", month first"}[feature.day_first]
     return f"dates{order}, encoded as time" + "".join(f", time of {cycle}" for cycle in feature.cycles)

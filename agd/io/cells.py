@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +15,13 @@ from agd.io.layout import GAP_WORDS, NUMBER
 
 # A column's kind is judged from this many of its cells, evenly spaced.
 SAMPLE_CELLS = 1000
+# So many different numbers for each different word make a column of numbers, however common the words.
+NUMBERS_PER_WORD = 10
 
 _CURRENCY = "[$€£¥₹]"
-_QUANTITY = re.compile(rf"[-+−(]?{_CURRENCY}?\s?[-+−]?[.,]?\d[\d\s.,'’]*({_CURRENCY}|%)?\)?")
+_QUANTITY = re.compile(rf"[-+−(]?{_CURRENCY}?\s*[-+−(]?[.,]?\d[\d\s.,'’]*({_CURRENCY}|%)?[-)]?")
+# A spreadsheet's accounting format shows 0 so.
+_NO_MONEY = re.compile(rf"{_CURRENCY}\s*-|-\s*{_CURRENCY}")
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([ ,'’])\d{3}(\1\d{3})*(\.\d*)?")
 _THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -37,6 +42,10 @@ class CellError(ValueError):
 
 class StrayCell(CellError):
     """A word among numbers or dates."""
+
+
+class UnclearComma(StrayCell):
+    """A number with a comma, where nothing has shown the decimal mark."""
 
 
 @dataclass(frozen=True)
@@ -97,9 +106,12 @@ def sample(column: pd.Series, gaps: Collection[str] = GAP_WORDS) -> list[str]:
 
 
 def mostly_numbers(cells: list[str]) -> bool:
-    """One stray word must not turn a column of numbers into categories."""
-    flags = bool(cells) and all(cell.casefold() in _TRUTHS for cell in cells)
-    return flags or 2 * sum(map(_is_quantity, cells)) > len(cells)
+    """Neither a stray word nor a dash in most rows may turn a column of numbers into categories."""
+    counts = Counter(cells)
+    if all(cell.casefold() in _TRUTHS for cell in counts):
+        return bool(counts)
+    found = [count for cell, count in counts.items() if _is_quantity(cell)]
+    return 2 * sum(found) > len(cells) or len(found) >= NUMBERS_PER_WORD * (len(counts) - len(found))
 
 
 def numbers(
@@ -109,21 +121,33 @@ def numbers(
 
     `decimal` is the mark that the file has shown, if any. Without one it is a point.
     """
+    values = numbers_or_infinity(column, decimal, gaps)
+    if not (faulty := np.isinf(values)).any():
+        return values
+    cell = tidy(column.iloc[row := int(faulty.argmax())])
+    if not _QUANTITY.fullmatch(cell):
+        raise StrayCell(row, name, f"expected a finite number, got {shown(cell)}")
+    kind = UnclearComma if "," in cell and not decimal else StrayCell
+    mark = "comma" if decimal == "," else "point"
+    raise kind(
+        row, name, f"expected a number with a decimal {mark} and no thousands marks, got {shown(cell)}"
+    )
+
+
+def numbers_or_infinity(
+    column: pd.Series, decimal: str, gaps: Collection[str] = GAP_WORDS
+) -> NDArray[np.float64]:
+    """As `numbers`, but a cell that is no number becomes infinite."""
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     if column.dtype.kind in "biuf":
-        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    else:
-        codes, distinct = pd.factorize(column)
-        values = np.append(_parsed(distinct.tolist(), decimal, gaps), np.nan)[codes]
-    if (faulty := np.isinf(values)).any():
-        row = int(faulty.argmax())
-        raise StrayCell(row, name, _why_no_number(tidy(column.iloc[row]), decimal))
-    return values
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    codes, distinct = pd.factorize(column)
+    return np.append(_parsed(distinct.tolist(), decimal, gaps), np.nan)[codes]
 
 
 def _is_quantity(cell: str) -> bool:
-    if NUMBER.fullmatch(cell):
+    if NUMBER.fullmatch(cell) or _NO_MONEY.fullmatch(cell):
         return True
     # 31.12.2024, addresses such as 10.0.0.1 and telephone numbers have the same characters.
     return bool(_QUANTITY.fullmatch(cell)) and any(
@@ -133,16 +157,17 @@ def _is_quantity(cell: str) -> bool:
 
 def _bare(cell: str, decimal: str) -> str:
     """Return the cell with a decimal point, and without signs of currency or per cent."""
-    cell = re.sub(rf"\s?{_CURRENCY}\s?|\s?%$", "", unicodedata.normalize("NFKC", cell).replace("−", "-"))
-    # Accountants put a negative number in brackets.
+    cell = re.sub(rf"\s*{_CURRENCY}\s*|\s?%$", "", unicodedata.normalize("NFKC", cell).replace("−", "-"))
+    # Accountants put a negative number in brackets, and ledgers put its sign last.
+    cell = f"-{cell[:-1]}" if cell.endswith("-") else cell
     cell = f"-{cell[1:-1]}" if cell.startswith("(") and cell.endswith(")") else cell
     return cell.translate(_SWAP_MARKS) if decimal == "," else cell
 
 
 def _parsed(cells: list[Any], decimal: str, gaps: Collection[str]) -> NDArray[np.float64]:
-    """A cell that is no number becomes infinite."""
     values = np.full(len(cells), np.inf)
     grouped: dict[int, str] = {}
+    truths: dict[int, float] = {}
     for position, cell in enumerate(cells):
         if isinstance(cell, int | float | np.bool_):
             values[position] = cell
@@ -151,21 +176,22 @@ def _parsed(cells: list[Any], decimal: str, gaps: Collection[str]) -> NDArray[np
         elif _PLAIN.fullmatch(bare := text.translate(_SWAP_MARKS) if decimal == "," else text):
             values[position] = float(bare)
         elif text.casefold() in _TRUTHS:
-            values[position] = _TRUTHS[text.casefold()]
+            truths[position] = _TRUTHS[text.casefold()]
+        elif _NO_MONEY.fullmatch(text):
+            values[position] = 0
         elif _PLAIN.fullmatch(bare := _bare(text, decimal)):
             values[position] = float(bare) / (100 if text.endswith("%") else 1)
         elif _GROUPED.fullmatch(bare):
             grouped[position] = bare
+    others = values[np.isfinite(values)]
+    # Among numbers other than 0 and 1, TRUE is a stray word.
+    if truths and np.isin(others, (0, 1)).all():
+        values[list(truths)] = list(truths.values())
     # 1,234 alone could have a decimal comma. A decimal point or a neighbour such as 1,234,567 settles it.
-    if decimal == "." or not all(map(_THOUSANDS_OR_DECIMAL.fullmatch, grouped.values())):
+    # Beside 1,5 the point of 1.234 could be a slip, but not in a column of whole numbers.
+    settled = decimal == "." or (decimal == "," and (others % 1 == 0).all())
+    if settled or not all(map(_THOUSANDS_OR_DECIMAL.fullmatch, grouped.values())):
         for position, bare in grouped.items():
             percent = tidy(cells[position]).endswith("%")
             values[position] = float(re.sub("[ ,'’]", "", bare)) / (100 if percent else 1)
     return values
-
-
-def _why_no_number(cell: str, decimal: str) -> str:
-    if _QUANTITY.fullmatch(cell):
-        mark = "comma" if decimal == "," else "point"
-        return f"expected a number with a decimal {mark} and no thousands marks, got {shown(cell)}"
-    return f"expected a finite number, got {shown(cell)}"

@@ -1,4 +1,4 @@
-"""Dates as people write them, read as days since 1970 in UTC."""
+"""Dates as people write them, read as days since 1970 in UTC. A time of day alone is on day 0."""
 
 import datetime
 import re
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from agd.io.cells import CellError, StrayCell, is_gap, shown, tidy
+from agd.io.cells import CellError, StrayCell, is_gap, sample, shown, tidy
 
 _TIME = r"(?:(?:,? +|T)(\d{1,2}:\d\d.*))?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[.]?"
@@ -19,6 +19,7 @@ _WORDED = re.compile(
     rf"|{_MONTH}[- ]\d{{4}}",
     re.IGNORECASE,
 )
+_CLOCK = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d([.]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 # POSIX's rule for a year of two digits.
 LAST_SHORT_YEAR_OF_2000S = 68
 
@@ -29,7 +30,7 @@ class AmbiguousDate(CellError):
 
 def holds_dates(column: pd.Series, cells: list[str]) -> bool:
     """`cells` are a sample of the column."""
-    return column.dtype.kind == "M" or 2 * sum(map(_is_date, cells)) > len(cells)
+    return column.dtype.kind == "M" or 2 * sum(map(_is_date, cells)) > len(cells) or _are_times(cells)
 
 
 def days(column: pd.Series, name: str, day_first: bool | None) -> tuple[NDArray[np.float64], bool | None]:
@@ -44,24 +45,33 @@ def days(column: pd.Series, name: str, day_first: bool | None) -> tuple[NDArray[
     if len(rest := np.flatnonzero(np.isnan(values))):
         # Codes are given out in order, so each one's first row is where their running maximum reaches it.
         rows = np.searchsorted(np.maximum.accumulate(codes), rest)
-        values[rest], day_first = _spelt_otherwise(distinct[rest].tolist(), rows, name, day_first)
+        times = _are_times(sample(column))
+        values[rest], day_first = _spelt_otherwise(distinct[rest].tolist(), rows, name, day_first, times)
     return np.append(values, np.nan)[codes], day_first
 
 
 def _spelt_otherwise(
-    distinct: list[object], rows: NDArray[np.intp], name: str, day_first: bool | None
+    distinct: list[object], rows: NDArray[np.intp], name: str, day_first: bool | None, times: bool
 ) -> tuple[NDArray[np.float64], bool | None]:
     cells = [cell.isoformat() if isinstance(cell, datetime.date) else tidy(cell) for cell in distinct]
-    day_first = _order(cells, rows, name, day_first)
-    values = _parsed([_year_first(cell, day_first) if _is_date(cell) else None for cell in cells])
+    if times:
+        values = _parsed([f"1970-01-01 {cell}" if _CLOCK.fullmatch(cell) else None for cell in cells])
+    else:
+        day_first = _order(cells, rows, name, day_first)
+        values = _parsed([_year_first(cell, day_first) if _is_date(cell) else None for cell in cells])
     for position in np.flatnonzero(np.isnan(values)):
         if not is_gap(cells[position]):
-            raise StrayCell(int(rows[position]), name, f"expected a date, got {shown(cells[position])}")
+            problem = f"expected {'a time of day' if times else 'a date'}, got {shown(cells[position])}"
+            raise StrayCell(int(rows[position]), name, problem)
     return values, day_first
 
 
 def _is_date(cell: str) -> bool:
     return any(form.fullmatch(cell) for form in (_YEAR_FIRST, _YEAR_LAST, _WORDED))
+
+
+def _are_times(cells: list[str]) -> bool:
+    return 2 * sum(bool(_CLOCK.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def _order(cells: list[str], rows: NDArray[np.intp], name: str, known: bool | None) -> bool | None:

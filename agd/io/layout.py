@@ -18,8 +18,12 @@ GAP_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "<na>", "null", "?"})
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 # The group is what shows the decimal mark: of 1.234,5 that is 234,5.
 _THOUSANDS = r"(?:\d{1,3}[.,\s'’])+(?=\d{3}[.,](?!\d{3}\b))"
-_AMOUNT = re.compile(rf"[-+−]?[$€£¥₹]?\s?(?:{_THOUSANDS})?({NUMBER.pattern})\s?[$€£¥₹%]?")
-GROUPED_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_AMOUNT = re.compile(rf"[-+−(]?[$€£¥₹]?\s*\(?(?:{_THOUSANDS})?({NUMBER.pattern})\s?[$€£¥₹%]?[-)]?")
+_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# The group is the mark of thousands, if it comes twice. Dollars and pounds have no decimal comma.
+_SURELY_THOUSANDS = re.compile(
+    r"[-+−]?(?:[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+|[$£¥₹] ?[1-9]\d{0,2}(?:,\d{3})+)"
+)
 
 
 class Row(NamedTuple):
@@ -67,7 +71,11 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 
 def find_layout(
-    lines: list[str], header: bool | None, expected: Sequence[str], separator: str | None = None
+    lines: list[str],
+    header: bool | None,
+    expected: Sequence[str],
+    decimal: str = "",
+    separator: str | None = None,
 ) -> Layout:
     """A line that holds all the `expected` names is the header, even if they are numbers."""
     separator, all_rows = (separator, list(split_rows(lines, separator))) if separator else _split_best(lines)
@@ -89,7 +97,7 @@ def find_layout(
     alike = all(len(row.cells) == len(data[0].cells) for row in data)
     width = len(names) if names else max(row.width for row in data) if alike else width
     cells = max(width, *(len(row.cells) for row in all_rows if row.line >= data[0].line))
-    return Layout(separator, _decimal_mark(data, separator), names, data[0].line, width, cells)
+    return Layout(separator, decimal or _decimal_mark(data, separator), names, data[0].line, width, cells)
 
 
 def find_column_layout(lines: list[str], header: bool) -> Layout:
@@ -189,12 +197,27 @@ def _names(header: Row, width: int) -> list[str]:
 
 
 def _decimal_mark(rows: list[Row], separator: str) -> str:
-    numbers = [found[1] for row in rows for cell in row.cells if (found := _AMOUNT.fullmatch(cell))]
-    commas = [cell for cell in numbers if "," in cell]
-    points = sum("." in cell for cell in numbers)
-    if len(commas) <= points:
-        return "." if points else ""
-    # 1,234 could be either, except between semicolons. Read with a point, it is refused with its line.
-    return (
-        "," if separator == ";" or not all(map(GROUPED_THOUSANDS.fullmatch, commas)) else "." * bool(points)
-    )
+    """1,234 and 1.234 show nothing by themselves, so the other numbers decide."""
+    shown: Counter[str] = Counter()
+    unclear: dict[str, tuple[str, int]] = {}
+    for line, cells in rows:
+        for cell in cells:
+            if found := _SURELY_THOUSANDS.fullmatch(cell):
+                shown["," if found[1] == "." else "."] += 1
+            elif (found := _AMOUNT.fullmatch(cell)) and (marked := re.search("[.,]", found[1])):
+                if found[1] == cell.strip("-+−()$€£¥₹% \xa0") and _EITHER.fullmatch(found[1]):
+                    unclear.setdefault(marked[0], (cell, line))
+                    # Between commas a point is the rule.
+                    shown["."] += marked[0] == "." and separator == ","
+                else:
+                    shown[marked[0]] += 1
+    if shown.total():
+        return "," if shown[","] > shown["."] else "."
+    if "." in unclear and separator == ";":
+        cell, line = unclear["."]
+        raise ValueError(
+            f"has {cell!r} on line {line}, whose point could mark decimals or thousands; "
+            "pass --decimal point or --decimal comma"
+        )
+    # Except between semicolons, 1,234 is left to be refused with its line.
+    return "." if "." in unclear else "," * ("," in unclear and separator == ";")

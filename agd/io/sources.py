@@ -1,6 +1,7 @@
 """Opening a file of rows. Its format is judged from its first bytes, and a pipe is always text."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,7 @@ from agd.io.text_table import text_tables
 
 PART_BYTES = 2**21
 OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 Part = Table | SparseRows
 
@@ -26,19 +28,28 @@ def is_binary_table(argument: str) -> bool:
 
 
 def read_table(
-    argument: str, header: bool | None = None, expected: Sequence[str] = (), gaps: Gaps = USUAL_GAPS
+    argument: str,
+    header: bool | None = None,
+    expected: Sequence[str] = (),
+    gaps: Gaps = USUAL_GAPS,
+    decimal: str = "",
 ) -> Part:
-    """`header` overrides the guess; a line that holds all the `expected` names is a header."""
-    [table] = read_parts(argument, header, expected, gaps, whole=True)
+    """`header` and `decimal` override the guess; a line that holds all the `expected` names is a header."""
+    [table] = read_parts(argument, header, expected, gaps, decimal, whole=True)
     return table
 
 
 def read_parts(
-    argument: str, header: bool | None, expected: Sequence[str], gaps: Gaps, whole: bool = False
+    argument: str,
+    header: bool | None,
+    expected: Sequence[str],
+    gaps: Gaps,
+    decimal: str = "",
+    whole: bool = False,
 ) -> Iterator[Part]:
     """Yield the rows a few thousand at a time. A workbook is read whole."""
     found = False
-    for part in _parts(argument, header, expected, gaps, whole):
+    for part in _parts(argument, header, expected, gaps, decimal, whole):
         found = True
         yield part
     if not found:
@@ -63,14 +74,16 @@ def read_column(path: str, rows: int) -> Table:
 
 
 def _parts(
-    argument: str, header: bool | None, expected: Sequence[str], gaps: Gaps, whole: bool
+    argument: str, header: bool | None, expected: Sequence[str], gaps: Gaps, decimal: str, whole: bool
 ) -> Iterator[Part]:
     path, sheet = split_name(argument)
-    kind, judge = _binary_format(path), partial(find_layout, header=header, expected=expected)
+    kind = _binary_format(path)
+    judge = partial(find_layout, header=header, expected=expected, decimal=decimal)
     if kind == "parquet" and sheet is None:
         if header is False:
             raise ValueError(f"--no-header is not for {path}: a Parquet file always names its columns")
-        yield from binary_tables.parquet_tables(path, gaps, whole)
+        for table in binary_tables.parquet_tables(path, gaps, whole):
+            yield replace(table, decimal=decimal)
     elif kind == "xlsx":
         block, notes = binary_tables.sheet_as_text(path, sheet)
         for table in text_tables(argument, iter([block]), partial(judge, separator="\t"), gaps, "row"):
@@ -79,6 +92,8 @@ def _parts(
         with open(argument, "rb") as file:
             rest = blocks(file, None if whole else PART_BYTES)
             every = chain([first := next(rest)], rest)
+            if JSON_START.match(first.content):
+                raise ValueError(f"{argument} is JSON, which is not read; save the table as CSV")
             if header is None and is_libsvm(first):
                 yield from (rows for block in every if len((rows := read_libsvm(argument, block)).y))
             else:

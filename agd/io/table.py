@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from agd.io import cells
-from agd.io.cells import CellError, Gaps, StrayCell
+from agd.io.cells import CellError, Gaps, StrayCell, UnclearComma
 from agd.io.dates import AmbiguousDate
 
 STRAY_REMEDY = "; correct it, or name it with --na if it marks a gap"
+COMMA_REMEDY = "; pass --decimal point if commas mark thousands, or else --decimal comma"
 DATE_REMEDY = "; pass --dates day-first or --dates month-first"
 
 
@@ -93,6 +94,7 @@ class Table:
         try:
             return cells.numbers(self.column(column), "", self.decimal, self.gaps.words)
         except CellError as error:
+            remedy = COMMA_REMEDY if isinstance(error, UnclearComma) else remedy
             raise self.fault(error.row, column, error.problem + remedy) from None
 
     def matrix(self, columns: Sequence[int]) -> NDArray[np.float64]:

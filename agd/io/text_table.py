@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 from agd.io.blocks import SAMPLE_LINES, Block
 from agd.io.cells import Gaps, shown
+from agd.io.footer import refuse_subtotals, without_footer
 from agd.io.layout import SPACES, Layout, Row, split_rows
 from agd.io.table import Table
 
@@ -75,13 +76,10 @@ class _Text:
             frame = frame.drop(index=blank)
             if len(frame) and (blank[0] < frame.index[-1] or not self.block.is_last):
                 notes.append("Blank rows are skipped.")
-        table = Table(self.source, self.layout.names, frame, self, gaps, self.layout.decimal)
-        if self.block.is_last and len(table):
-            if footnotes := _count_footnotes(frame):
-                notes.append(f"The text below the table, from {table.place(-footnotes)}, is left out.")
-                table = replace(table, frame=frame.iloc[:-footnotes])
-            _refuse_totals(table)
-        return replace(table, notes=tuple(notes))
+        table = Table(self.source, self.layout.names, frame, self, gaps, self.layout.decimal, tuple(notes))
+        if self.block.first_line == 1:
+            refuse_subtotals(table)
+        return without_footer(table) if self.block.is_last else table
 
     def place(self, record: int) -> str:
         return f"{self.unit} {self._record(record).line}"
@@ -154,23 +152,3 @@ class _Text:
             filling = f" \t\r\n{self.layout.separator}".encode() + b'"' * (frame.shape[1] > 1)
             return [record for record in records.tolist() if not lines[record].strip(filling)]
         return [record for record, row in enumerate(self._records()) if not row.width]
-
-
-def _count_footnotes(frame: pd.DataFrame) -> int:
-    """Last rows that hold nothing but a phrase in their first cell."""
-    count = 0
-    while frame.shape[1] > 2 and count + 1 < len(frame):
-        first, *others = frame.iloc[-count - 1].tolist()
-        if not (isinstance(first, str) and re.search(r"[^\W\d]:? +\S|^#", first) and pd.isna(others).all()):
-            break
-        count += 1
-    return count
-
-
-def _refuse_totals(table: Table) -> None:
-    """Under a column of text, a row of totals would pass for one more row."""
-    first = table.frame[0]
-    last = first.iloc[-1]
-    totals = ("total", "totals", "grand total", "sum")
-    if str(last).strip(" :").casefold() in totals and (first == last).sum() == 1:
-        raise table.fault(len(table) - 1, 0, f"{last!r} looks like a row of totals; remove it")

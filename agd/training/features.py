@@ -5,6 +5,7 @@ for a gap or a new category, and is filled with the input's mean. pandas is load
 """
 
 import math
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -19,6 +20,8 @@ from agd.training.scaling import Numbers
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 # Of a code as short as `a` or `Mg`, the letter case can be the meaning.
 LONGEST_CODE = 2
+# Two of the reasons that a column is `Unused`.
+NUMBERING, FREE_TEXT = "an identifier", "an identifier or free text"
 
 
 @dataclass(frozen=True)
@@ -202,7 +205,7 @@ def has_names(frame: Any) -> bool:
 
 
 def category_key(cell: object) -> str:
-    """Cells with one key are one category: 1 and 1.0, or `Male` and ` male`. That of a gap is ""."""
+    """Cells with one key are one category: 1 and 1.0, or `Male` and ` male.`. That of a gap is ""."""
     from agd.io.cells import NUMBER, is_gap, tidy
 
     text = tidy(cell)
@@ -217,4 +220,5 @@ def category_key(cell: object) -> str:
         )
     if is_gap(text):
         return ""
-    return " ".join(text.casefold().split()) if len(text) > LONGEST_CODE else text
+    word = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+    return word if len(word) > LONGEST_CODE or word == "no" else text

@@ -13,6 +13,8 @@ from agd.io import cells, dates
 from agd.io.names import find_columns, listed
 from agd.training import limits
 from agd.training.features import (
+    FREE_TEXT,
+    NUMBERING,
     PERIODS,
     Categories,
     Constant,
@@ -113,7 +115,7 @@ class _Screen:
         if not (flag or scaling.deviation[0]):
             return Learnt(Constant(name), None, scaling)
         if may_identify and not flag and _identifies(name, values, present, scaling):
-            return Learnt(Unused(name, "an identifier"))
+            return Learnt(Unused(name, NUMBERING))
         return Learnt(Number(name, bool(flag)), values, Scaling.side_by_side([scaling, *flag]))
 
     def date(self, name: str, column: pd.Series) -> Learnt:
@@ -134,7 +136,7 @@ class _Screen:
         gaps, *_ = counts = np.bincount(codes[self.rows] + 1, minlength=1)
         seen, filled = np.flatnonzero(counts[1:]), len(self.rows) - gaps
         if may_identify and filled >= FEWEST_ROWS_TO_DOUBT and 2 * len(seen) > filled:
-            return Learnt(Unused(name, "an identifier or free text"))
+            return Learnt(Unused(name, FREE_TEXT))
         if len(seen) > limits.MOST_CATEGORIES:
             raise ValueError(
                 f"column {name!r} has {len(seen):,} categories; the limit is {limits.MOST_CATEGORIES:,}"

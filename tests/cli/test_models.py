@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agd import load
+from agd import MLPClassifier, MLPRegressor, load
 from agd.nn.losses import name_of
 
 SMALL = ("--hidden", 4, "-o", "model")
@@ -75,3 +75,47 @@ def test_plot(agd, boxes, whole_fits, data, shown):
 def test_a_missing_matplotlib_is_found_before_training(agd, boxes, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert 'pip install ".[plot]"' in agd("train", "numbers.csv", "--plot", "fit.png").mistake
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(("kind", "target"), [(MLPRegressor, "area"), (MLPClassifier, "shape")])
+def test_every_command_takes_an_estimators_average(agd, boxes, whole_fits, kind, target, named):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    X, y = boxes[["width", "height"]], boxes[target]
+    given = X if named else X.to_numpy()
+    estimator = kind(3, "tanh", C=1e3, n_networks=3, max_iter=10, random_state=0).fit(given, y)
+    estimator.save("model")
+    expected = estimator.predict(given)
+    boxes[[target, "height", "width"] if named else [*X, target]].to_csv("new.csv", index=False)
+
+    assert agd("predict", "model", "new.csv").predictions == list(map(str, expected))
+    report = agd("evaluate", "model", "new.csv", "--json").report
+    assert len(agd("info", "model", "--json").report["networks"]) == 3
+    assert "the average of 3 of 2 → 3 tanh" in agd("info", "model").out
+    assert agd("export", "model", "-o", "model.onnx").status == 0
+    exported = onnxruntime.InferenceSession("model.onnx").run(None, {"X": X.to_numpy()})[0]
+    if kind is MLPRegressor:
+        assert report["rmse"] == pytest.approx(np.sqrt(np.mean((expected - y) ** 2)))
+        np.testing.assert_allclose(exported, expected, atol=0.05)
+    else:
+        assert report["accuracy"] == np.mean(expected == y)
+        assert exported.tolist() == expected.tolist()
+
+
+def test_the_target_of_an_estimator_is_the_one_other_column(agd, boxes, whole_fits):
+    MLPRegressor((), C=1e3).fit(boxes[["width", "height"]], boxes.area).save("model")
+    boxes.to_csv("all.csv", index=False)
+    assert "besides the features, but it has 'area', 'shape'" in agd("evaluate", "model", "all.csv").mistake
+    assert "The target is taken from 'area'" in agd("evaluate", "model", "numbers.csv").err
+    assert agd("train", "all.csv", "--init", "model", "--target", "area").status == 0
+    assert "but it has 'width'" in agd("train", "all.csv", "--init", "model", "--target", "width").mistake
+
+
+def test_what_cannot_be_exported_is_one_line(agd, boxes, monkeypatch):
+    boxes.to_csv("all.csv", index=False)
+    agd("train", "all.csv", "--target", "area", *SMALL)
+    assert "cannot export the categories in 'shape'" in agd("export", "model", "-o", "model.onnx").mistake
+    agd("train", "numbers.csv", *SMALL)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert 'pip install ".[onnx]"' in agd("export", "model", "-o", "model.onnx").mistake
+    assert not Path("model.onnx").exists()

@@ -248,3 +248,33 @@ def test_public_tables(agd, reference_data, name, flags, rows):
         assert report["rmse"] < 0.9 * report["baseline_rmse"]
     else:
         assert report["accuracy"] > report["baseline_accuracy"] + 0.05
+
+
+def test_the_decimal_mark_can_be_given(agd, boxes):
+    boxes = boxes.drop(columns="area").assign(height=boxes.height * 9).round().convert_dtypes()
+    boxes.to_csv("plain.csv", index=False)
+    boxes.assign(height=[f"{n:_}".replace("_", ".") for n in boxes.height]).to_csv(
+        "de.csv", sep=";", index=False
+    )
+    assert "--decimal comma" in agd("train", "de.csv").mistake
+    agd("train", "de.csv", "--decimal", "comma", *SMALL)
+    assert load("model")._encoding.inputs.extremes[1, 1] > 8000
+    expected = agd("predict", "model", "plain.csv").predictions
+    assert agd("predict", "model", "de.csv", "--decimal", "comma").predictions == expected
+
+
+def test_one_of_two_columns_of_a_name_is_dropped_by_position(agd, boxes):
+    boxes[["shape", "width", "height", "area"]].to_csv("twice.csv", index=False, header=["x", "x", "h", "y"])
+    agd("train", "twice.csv", "--drop", 1, *SMALL)
+    expected = load("model").predict(boxes[["width", "height"]].to_numpy())
+    assert list(map(float, agd("predict", "model", "twice.csv").predictions)) == expected.tolist()
+
+
+def test_doubtful_columns_are_shown(agd, sales):
+    table = sales.fillna({"size": -999}).assign(weight=[f"{n} kg" for n in range(120)], day="08:15")
+    table.loc[::2, "day"] = "17:40"
+    table.to_csv("odd.csv", index=False)
+    out = agd("train", "odd.csv", "--target", "price", "--dry-run").out
+    assert "'size': -999 is taken as a value; if it marks a gap, pass --na -999" in out
+    assert "'weight': dropped, as an identifier or free text, such as '0 kg'" in out
+    assert "'day': times of day" in out

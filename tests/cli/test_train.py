@@ -83,9 +83,13 @@ def test_the_target_is_a_name_before_it_is_a_position(agd, target, name):
     assert list(report["targets"]) == [name]
 
 
-def test_classes_that_look_alike_are_pointed_out(agd):
-    Path("data.csv").write_text("x,y\n1,yes\n2,Yes.\n3,no\n")
-    assert "'Yes.' and 'yes' are taken as different classes" in agd("train", "data.csv", "--hidden", 0).err
+def test_spellings_of_a_word_are_one_class_but_short_codes_are_only_pointed_out(agd):
+    Path("data.csv").write_text("x,y\n1,Yes.\n1,yes\n1,yes\n2,no\n2,NO\n3,a\n4,A\n5,1.1\n6,1.10\n")
+    err = agd("train", "data.csv", "--hidden", 0).err
+    assert "The labels 'Yes.', 'NO' are taken as 'yes', 'no'" in err
+    assert "'A' and 'a' are taken as different classes" in err
+    assert load("data.agd").classes.tolist() == ["1.1", "1.10", "A", "a", "no", "yes"]
+    assert "never saw" not in agd("evaluate", "data.agd", "data.csv").err
 
 
 def test_an_unnamed_index_is_left_out(agd, boxes):
@@ -154,7 +158,9 @@ def test_a_mistaken_argument_is_one_line_before_any_training(agd, boxes, argumen
         ("x,y\n01/01/2024,1\n01/02/2024,2\n", "line 3, column 'x': '01/02/2024' could have the day or"),
         ("x,y\n2024-01-01,1\n2024-02-30,2\n", "line 3, column 'x': expected a date, got '2024-02-30'"),
         ("x,y\n1,a\n2,a\n", "every row is 'a'"),
-        ("x,x,y\n1,2,3\n", "has 2 columns named 'x'"),
+        ("x,x,y\n1,2,3\n", "has 2 columns named 'x', at 1, 2; rename"),
+        ('{"x": 1, "y": "a"}\n{"x": 2, "y": "b"}\n', "data.csv is JSON"),
+        ("x,y\n" + "-,1\n" * 30 + "".join(f"{n}.5,{n}\n" for n in range(10)), "line 2, column 'x'"),
         ("x/y\n1/2\n", "no column besides the target"),
     ],
 )

@@ -45,3 +45,11 @@ def test_the_order_comes_from_the_column_then_from_the_user_and_is_never_guessed
 @pytest.mark.parametrize("cell", ["May", "10-19", "1.2.3", "10.0.0.1", "555-01-2024", "2024"])
 def test_other_text_is_no_date(cell):
     assert not dates.holds_dates(pd.Series([cell]), [cell])
+
+
+def test_times_of_day_are_fractions_of_day_0_and_no_dates():
+    np.testing.assert_allclose(days(pd.Series(["6:00", "12:00:36", "6:00 PM"])) * 24, [6, 12.01, 18])
+    with pytest.raises(ValueError, match="row 2, column 'when': expected a date, got '6:00'"):
+        days(pd.Series(["2024-02-01", "2024-02-02", "6:00"]))
+    with pytest.raises(ValueError, match="row 0, column 'when': expected a time of day, got 'noon'"):
+        days(pd.Series(["noon", "6:00", "7:00"]))

@@ -46,6 +46,7 @@ FORMS = {
     "title": lambda text: "Results of 2024\n\n" + text,
     "padded title": lambda text: "Results,,\n,,\n" + text,
     "comments": lambda text: "# Exported: today, at noon\n# Source: lab\n" + text,
+    "code fence": lambda text: f"```csv\n{text}```\n",
     "separator line": lambda text: "sep=;\n" + text.replace(",", ";"),
     "typographic minus": lambda text: text.replace("-", "−"),
     "exponents": lambda text: text.replace("20", "2.0E+01"),
@@ -119,6 +120,7 @@ def test_known_names_and_the_user_settle_the_header(read):
         ("oops,9,2\n3,4,1\n5,6,1\n", "line 1, column 1: expected a finite number, got 'oops'"),
         ("a,b\n1,2\n3,about 4\n", "line 3, column 'b': expected a finite number, got 'about 4'"),
         ("a,b\n1,2\n3,inf\n", "line 3, column 'b': expected a finite number, got 'inf'"),
+        ("a,b\n1,2\n3,TRUE\n", "line 3, column 'b': expected a finite number, got 'TRUE'"),
         ("a,b\n1,red\n3,blue\n", "line 2, column 'b': expected a finite number, got 'red'"),
         ("a,b\nkg,m\n1,2\n3,4\n", "line 2, column 'a': expected a finite number, got 'kg'"),
         ('a,b\n1,2\n"1,234",4\n', "line 3, column 'a': .* decimal point and no thousands marks"),
@@ -129,7 +131,7 @@ def test_known_names_and_the_user_settle_the_header(read):
         ("a,b\n" + "1,2\n" * 300 + "5,6,7\n", "line 302: expected 2 values, got 3"),
         ('a,b\n1,"x\ny"\n2,z\nbad,z\n3,z\n', "line 5, column 'a'"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "has 2 names on line 1 but 4 values on line 2"),
-        ("y,a\ncat,1\ndog,2\nTotal,3\n", "line 4, column 'y': 'Total' looks like a row of totals"),
+        ("y,a\ncat,1\ndog,2\nTotal,4\n", "line 4, column 'y': 'Total' looks like a row of totals"),
         ('a,b\n1,2\n3,"4\n5,6\n', "is a quote left open"),
         ("a,b\n1,2\n".encode("utf-16"), "is not UTF-8 text"),
         (b"a,b\n" + b"1,2\n" * 40_000 + b"3,\xe9\n", "is not UTF-8 text"),
@@ -183,6 +185,7 @@ def test_public_tables(reference_data, name, rows, width, first_name):
     ("cells", "values"),
     [
         ("$1.50|-$2|($3)|4 €", [1.5, -2, -3, 4]),
+        ("$(1.50)|$ -|$   2|3-", [-1.5, 0, 2, -3]),
         ("12.5%|50 %", [0.125, 0.5]),
         ("1,234.5|2,000|7", [1234.5, 2000, 7]),
         ("1 234,5|2.000.000|0,5|1.234", [1234.5, 2e6, 0.5, 1234]),
@@ -231,3 +234,64 @@ def test_a_long_row_is_refused_wherever_pandas_starts_a_chunk(read):
     for row in (2**18 - 1, 2**18, 2**17):
         with pytest.raises(ValueError, match=f"line {row + 2}: expected 2 values, got 4"):
             read("a,b\n" + "1,2\n" * row + "1,2,3,4\n1,2\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        ("a;b\n987;1\n1.234;2\n", "'1.234' on line 3, whose point could mark decimals or thousands"),
+        ('a,b\n987,1\n"1,234",2\n', "line 3, column 'a': .* got '1,234'; pass --decimal point"),
+    ],
+)
+def test_a_mark_that_could_be_either_is_the_users_to_settle(read, text, doubt):
+    with pytest.raises(ValueError, match=doubt):
+        everything(read(text))
+    mark, other = (".", ",") if "." in text else (",", ".")
+    assert read(text, decimal=mark).numbers(0).tolist() == [987, 1.234]
+    assert read(text, decimal=other).numbers(0).tolist() == [987, 1234]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("a;b\n1.234;2.345\n987;0,5\n", 1234),
+        ("a;b\n1.234;2.345.678\n", 1234),
+        ("a;b\n1.234;0.125\n", 1.234),
+        ("a;b\n1,234;5\n", 1.234),
+        ("a,b\n1.234,5\n", 1.234),
+        ('a,b\n"1,234","2,345,678"\n', 1234),
+        ('a,b\n"1,234","$2,345"\n', 1234),
+    ],
+)
+def test_other_numbers_in_the_file_settle_a_mark(read, text, value):
+    assert read(text).numbers(0)[0] == value
+
+
+REGIONS = "region,units,rate,sales\n" + "".join(f"r{n % 2},{n},0.{n},${n}.50\n" for n in range(1, 11))
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total,55,,\n",
+        "Gesamt,55,0.46,$60.00\n",
+        ",55,,$60.01\n",
+        "TOTAL:,55,,$60\nAverage,5.5,0.46,$6\n\nSource: the books\n",
+    ],
+)
+def test_totals_that_add_up_are_left_out(read, footer):
+    table = read(REGIONS + footer)
+    assert (len(table), table.notes[-1]) == (10, "The totals below the table, from line 12, are left out.")
+
+
+@pytest.mark.parametrize("last", ["r0,55,0.3,$1.50\n", "r0,900,0.3,$900\n", "Total Recall,1,0.3,$2\n"])
+def test_a_large_last_row_is_data(read, last):
+    assert len(read(REGIONS + last)) == 11
+
+
+@pytest.mark.parametrize(
+    "rest", ["Total,54,,\n", "r0 Total,30,,\n" + "r1,1,1,1\n" * 5, "Subtotal,3,,\nr1,1,1,1\n"]
+)
+def test_other_totals_are_refused(read, rest):
+    with pytest.raises(ValueError, match=r"line 12, column 'region': .* looks like a row of totals"):
+        read(REGIONS + rest)

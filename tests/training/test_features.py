@@ -125,6 +125,8 @@ def test_numbers_as_categories_and_short_codes():
     frame = pd.DataFrame({"zone": np.resize([1.0, 20, np.nan], 300), "code": np.resize(["a", "A"], 300)})
     zone, code = features(frame, categorical=["Zone"]).columns
     assert (zone.values, code.values) == (("", "1", "20"), ("A", "a"))
+    words = Categories("word", ("no", "south"))
+    assert words.read(pd.Series(["NO", "South.", "\uff53outh", "north"])).tolist() == [0, 1, 1, -1]
     assert zone.read(pd.Series(["20", "1.0", "NA", "3"])).tolist() == [2, 1, 0, -1]
 
 

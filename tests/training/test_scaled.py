@@ -12,7 +12,9 @@ Y = np.sin(X[:, 0]) + X[:, 1]
 
 
 def fit(X, y, **options):
-    return prepare(X, y, classify=False, words=["8"], activation="tanh", **options).run(max_iter=40, C=1e4).model
+    return (
+        prepare(X, y, classify=False, words=["8"], activation="tanh", **options).run(max_iter=40, C=1e4).model
+    )
 
 
 @pytest.fixture(scope="module")

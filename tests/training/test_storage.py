@@ -91,3 +91,21 @@ def test_version_1_images():
     for given in (images, images.reshape(2, 60), images.astype(np.float64), images.tolist()):
         np.testing.assert_allclose(model.predict_proba(given), expected, atol=2e-6)
     assert model.predict(images).tolist() == ["middle", "middle"]
+
+
+def test_version_1_columns():
+    table = pd.DataFrame(
+        {"sold": ["01/02/2024", "05/06/2023", None], "colour": ["red", None, "mauve"], "size": [40, -999, 60]}
+    )
+    predicted = agd.load(FILES / "columns-v1.agd").predict(table)
+    np.testing.assert_allclose(predicted, [60.158183, 29.287529, 66.623798], rtol=1e-5)
+
+
+def test_version_1_estimator_of_three_networks():
+    estimator = agd.load(FILES / "estimator-v1.agd")
+    mean, spread = estimator.predict(pd.DataFrame({"height": [300, 650], "width": [2, 7]}), return_std=True)
+    np.testing.assert_allclose([mean, spread], [[519.7652, 4553.9671], [59.7273, 43.5169]], atol=0.01)
+    options = {"C": math.inf, "loss": agd.Huber(0.5), "method": agd.LBFGS(memory=5), "n_networks": 3}
+    original = agd.MLPRegressor((3,), "tanh", **options, max_iter=25, random_state=0)
+    assert original.get_params().items() <= estimator.get_params().items()
+    assert estimator.feature_names_in_.tolist() == ["width", "height"]
