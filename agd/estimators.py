@@ -1,5 +1,7 @@
 """scikit-learn estimators, which scale the data and choose the network themselves."""
 
+from contextlib import closing
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -14,9 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from agd.arrays import Array, to_host, widest_float
 from agd.io.atomic import FilePath
 from agd.io.model_file import write_model_file
+from agd.nn import backends
 from agd.nn.arguments import positive_integer
 from agd.nn.losses import Huber
-from agd.training import stored_options
+from agd.optimize import Options
+from agd.training import choice, stored_options
 from agd.training.coefficients import in_own_units
 from agd.training.features import is_frame
 from agd.training.model import Model
@@ -61,7 +65,7 @@ class _MLP(BaseEstimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, validation: Any = None) -> Self:
-        """Fit to an array, a data frame or a sparse matrix, in the data's own units.
+        """Fit to an array, a data frame or a sparse matrix, or to Dask's, in the data's own units.
 
         `validation` is `(X, y)`, a fraction of the rows, or None for folds of our choosing. After an
         error the estimator is as it was; after Ctrl-C it has the best model so far.
@@ -70,9 +74,11 @@ class _MLP(BaseEstimator):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         init = getattr(self, "model_", None) if self.warm_start else None
         X = self._rows(X, fitted=init is not None)
+        # Before the rows are read.
+        choice.check_batches(Options(choice.named(self.method)), not backends.is_chunked(X))
         scaled = prepare(
             X,
-            self._targets(y),
+            y if backends.is_chunked(y) else self._targets(y),
             self._classifies,
             words=_words(self.hidden_layer_sizes),
             activation=self.activation,
@@ -80,9 +86,11 @@ class _MLP(BaseEstimator):
             sample_weight=None if sample_weight is None else _as_array(sample_weight),
             validation=validation,
             init=init,
+            backend=self.backend,
         )
         passed = "C", "method", "loss", "n_networks", "max_iter", "tol", "max_time", "backend"
-        fitted = scaled.run(progress=bool(self.verbose), **{name: getattr(self, name) for name in passed})
+        with closing(scaled):
+            fitted = scaled.run(progress=bool(self.verbose), **{name: getattr(self, name) for name in passed})
         self.model_ = fitted.model
         if init is None:
             named = is_frame(X) and all(isinstance(name, str) for name in X.columns)
@@ -151,6 +159,8 @@ class _MLP(BaseEstimator):
         """A frame's columns are matched by name later. Other libraries' arrays stay where they are."""
         if is_frame(X):
             return X
+        if backends.is_chunked(X):
+            X = backends.distributed().as_chunked(X)
         is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size
         # A model of a table with text in it may be given the same cells as an array.
         takes_text = fitted and (features := self._model._encoding.features) and not features.is_plain
@@ -188,6 +198,9 @@ class MLPRegressor(RegressorMixin, _MLP):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R²."""
+        if backends.is_chunked(X):
+            return float(backends.distributed().r_squared(self._model, self._rows(X), y, sample_weight))
+        backends.require_local(y=y, sample_weight=sample_weight)
         return float(r2_score(_on_host(y), _on_host(self.predict(X)), sample_weight=_on_host(sample_weight)))
 
 
@@ -228,20 +241,17 @@ class MLPClassifier(ClassifierMixin, _MLP):
 
     def predict_proba(self, X: Any) -> Array:
         """Return each row's probability of each of `classes_`."""
-        probabilities = self._model.predict_proba(self._rows(X))
-        xp = array_namespace(probabilities)
-        # Metrics check that a row sums to 1 as closely as its dtype allows.
-        probabilities = xp.astype(probabilities, widest_float(probabilities))
-        return probabilities / xp.sum(probabilities, axis=1, keepdims=True)
+        return _probabilities(self._model, self._rows(X))
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithm of `predict_proba`."""
-        probabilities = self.predict_proba(X)
-        with np.errstate(divide="ignore"):
-            return array_namespace(probabilities).log(probabilities)
+        return _probabilities(self._model, self._rows(X), logarithms=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy."""
+        if backends.is_chunked(X):
+            return float(backends.distributed().accuracy(self._model, self._rows(X), y, sample_weight))
+        backends.require_local(y=y, sample_weight=sample_weight)
         predicted = _on_host(self.predict(X))
         return float(accuracy_score(_on_host(y), predicted, sample_weight=_on_host(sample_weight)))
 
@@ -263,12 +273,24 @@ def restored(model: Model, described: Description) -> MLPRegressor | MLPClassifi
     return estimator
 
 
+def _probabilities(model: Model, X: Any, logarithms: bool = False) -> Array:
+    if backends.is_chunked(X):
+        return backends.distributed().predicted(partial(_probabilities, model, logarithms=logarithms), X)
+    probabilities = model.predict_proba(X)
+    xp = array_namespace(probabilities)
+    # Metrics check that a row sums to 1 as closely as its dtype allows.
+    probabilities = xp.astype(probabilities, widest_float(probabilities))
+    probabilities = probabilities / xp.sum(probabilities, axis=1, keepdims=True)
+    with np.errstate(divide="ignore"):
+        return xp.log(probabilities) if logarithms else probabilities
+
+
 def _is_foreign(values: Any) -> bool:
     return not isinstance(values, np.ndarray | np.generic) and is_array_api_obj(values)
 
 
 def _as_array(values: Any) -> Array:
-    return values if _is_foreign(values) else np.asanyarray(values)
+    return values if _is_foreign(values) or backends.is_chunked(values) else np.asanyarray(values)
 
 
 def _on_host(values: Any) -> Any:

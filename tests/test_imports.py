@@ -14,6 +14,7 @@ MAY_IMPORT = {
     "agd/plot": SOLVER | {"agd.plot"},
     "agd/nn": SOLVER | {"agd.nn", "agd_kernels"},
     "agd/training": SOLVER | {"agd.nn", "agd.io", "agd.training"},
+    "agd/distributed": SOLVER | {"agd.nn", "agd.io", "agd.training", "agd.distributed"},
     "agd/estimators.py": SOLVER | {"agd.nn", "agd.io", "agd.training"},
 }
 

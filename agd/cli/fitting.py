@@ -1,6 +1,7 @@
 """Running a fit and reporting on it, for `train` and `demo`."""
 
 import time
+from argparse import Namespace
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,6 +32,14 @@ class Compared(NamedTuple):
     predicted: NDArray[Any]
 
 
+class Judgement(NamedTuple):
+    """The scores of so many rows. `compared` holds those rows or, from Dask, a sample of them."""
+
+    scores: dict[str, Any]
+    rows: int
+    compared: Compared
+
+
 @dataclass(frozen=True)
 class Outcome:
     fit: ScaledFit
@@ -42,7 +51,7 @@ class Outcome:
     def exit_status(self) -> int:
         return INTERRUPTED if self.fitted.interrupted else 0
 
-    def compare(self, data: Labelled, validation: Labelled | None = None) -> Compared:
+    def compare(self, data: Labelled, validation: Labelled | None = None) -> Judgement:
         """Pool the predictions for rows that a model never saw or, with none held out, for all the rows."""
         X, judged = self.fit.encoding.rows(data.X), self.fitted.judged
         true, predicted = [], []
@@ -53,16 +62,20 @@ class Outcome:
             elif rows is not None:
                 true.append(data.y[rows])
                 predicted.append(_predict(model, X, rows))
-        return Compared(np.concatenate(true), np.concatenate(predicted))
+        compared, classes = (
+            Compared(np.concatenate(true), np.concatenate(predicted)),
+            self.fitted.model.classes,
+        )
+        y = compared.true if classes is None else np.searchsorted(classes, compared.true)
+        names = target_names(self.fit.encoding, self.fit.design)
+        return Judgement(scores.score(self.fitted.model, compared.predicted, y, names), len(y), compared)
 
-    def report(self, compared: Compared) -> tuple[dict[str, Any], list[str]]:
+    def report(self, judgement: Judgement) -> tuple[dict[str, Any], list[str]]:
         """Return the result as an object and as lines."""
-        model, result, (y, predicted) = self.fitted.model, self.fitted.model.result, compared
-        y = y if model.classes is None else np.searchsorted(model.classes, y)
-        scored = scores.score(model, predicted, y, target_names(self.fit.encoding, self.fit.design))
+        model, result, (scored, rows, _) = self.fitted.model, self.fitted.model.result, judgement
         report = {
             **scored,
-            "held_out_rows": len(y) if self.fitted.judged else 0,
+            "held_out_rows": rows if self.fitted.judged else 0,
             "backend": self.backend,
             "method": result.method,
             "iterations": result.nit,
@@ -70,15 +83,19 @@ class Outcome:
             "seconds": round(self.seconds, 3),
         }
         if self.fitted.judged:
-            lines = scores.describe(scored, f"{len(y):,} held-out rows")
+            lines = scores.describe(scored, f"{rows:,} held-out rows")
             lines.append("Those rows also chose the model, so new data may score a little worse.")
         else:
-            lines = scores.describe(scored, f"the {len(y):,} training rows")
+            lines = scores.describe(scored, f"the {rows:,} training rows")
             lines.append("No rows were held out, so this says little about new data.")
         lines.append(
             f"Trained {describe_layers(model)} in {self.seconds:.2f} s on the {self.backend} backend."
         )
         return report, lines
+
+
+def solver_options(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("loss", "method", "max_time", "checkpoint")}
 
 
 def run_fit(fit: ScaledFit, backend: str, **options: Any) -> Outcome:

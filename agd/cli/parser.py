@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -42,7 +43,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             add(command)
     # Commands share the code that reads files, which asks for flags that only some of them have.
     parser.set_defaults(keep=[])
-    return parser.parse_args(_with_values_attached(sys.argv[1:] if argv is None else argv))
+    arguments, others = parser.parse_known_args(_with_values_attached(sys.argv[1:] if argv is None else argv))
+    if others and arguments.command == "train" and all(map(os.path.isfile, others)):
+        parser.error("train takes one DATA; for several files, quote a pattern, as in 'parts/*.parquet'")
+    if others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    return arguments
 
 
 def _with_values_attached(words: Sequence[str]) -> list[str]:
@@ -63,7 +69,8 @@ def _training(command: argparse.ArgumentParser) -> None:
         "data",
         metavar="DATA",
         help="a table (text, .xlsx or Parquet), LIBSVM text, or arrays (IDX, .npy, .npz or .mat); "
-        "FILE:NAME is one sheet or array of several",
+        "FILE:NAME is one sheet or array of several; a quoted pattern, such as 'parts/*.parquet', is one "
+        "table of numbers that need not fit in memory",
     )
     target = command.add_mutually_exclusive_group()
     _repeated(target, "--target", "a name, or a position from 1 (default: the last); repeat it for several")
@@ -84,6 +91,7 @@ def _training(command: argparse.ArgumentParser) -> None:
     add("--loss", choices=("squared", "huber"), help="for numbers; huber resists outliers (default: squared)")
     add("--seed", type=_seed, default=0, metavar="N", help="for the held-out rows and the start (default: 0)")
     add("--max-time", type=_seconds, metavar="S", help="stop after this many seconds of training")
+    add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster, whose workers read the files")
     add("--dry-run", action="store_true", help="say what was made of the data, and stop")
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agd.cli import figure, saving, understood
-from agd.cli.fitting import Labelled, run_fit
+from agd.cli import figure, parts_files, results, saving, understood
+from agd.cli.fitting import Labelled, run_fit, solver_options
 from agd.cli.further import examples_for, known_targets
 from agd.cli.matching import Matcher, target_names
 from agd.cli.output import notice, show
@@ -29,27 +29,30 @@ class Plan(NamedTuple):
 
 def run(arguments: Namespace) -> int:
     _check(arguments)
-    (data, _), output, plan = split_name(arguments.data), arguments.output, read_and_encode(arguments)
+    if parts_files.is_for_dask(arguments):
+        return _through_dask(arguments)
+    (data, _), plan = split_name(arguments.data), read_and_encode(arguments)
     if arguments.dry_run:
         show(plan.report, plan.lines, arguments.json)
         return 0
-    if output is None:
+    if arguments.output is None:
         saving.check_folder(data)
     notice(*plan.lines)
-    options = {name: getattr(arguments, name) for name in ("loss", "method", "max_time", "checkpoint")}
-    outcome = run_fit(plan.fit, arguments.device, **options)
-    model = outcome.fitted.model
-    if output is None:
-        output = saving.save_beside(data, model)
-    else:
-        model.save(output)
-    compared = outcome.compare(plan.data, plan.validation)
-    report, lines = outcome.report(compared)
-    show({**plan.report, **report, "model": output}, [*lines, f"Saved the model to {output}"], arguments.json)
-    if arguments.plot is not None:
-        figure.save_plot(arguments.plot, model, compared, list(report["targets"]))
-        notice(f"Drew the fit in {arguments.plot}")
-    return outcome.exit_status
+    outcome = run_fit(plan.fit, arguments.device, **solver_options(arguments))
+    return results.deliver(
+        arguments, data, outcome, plan.report, lambda outcome: outcome.compare(plan.data, plan.validation)
+    )
+
+
+def _through_dask(arguments: Namespace) -> int:
+    try:
+        from agd.cli import parts
+    except ImportError as error:
+        raise ModuleNotFoundError(
+            f"--scheduler and a pattern of files need Dask ({error}): "
+            'run `pip install ".[dask]"` in the project\'s folder'
+        ) from None
+    return parts.run(arguments)
 
 
 def read_and_encode(arguments: Namespace) -> Plan:
@@ -89,7 +92,8 @@ def _check(arguments: Namespace) -> None:
     saving.check_outputs(arguments)
     if arguments.plot is not None:
         figure.check_plot(arguments.plot)
-    if arguments.device != "cpu":
+    # On a cluster the GPUs are the workers'.
+    if arguments.device != "cpu" and arguments.scheduler is None:
         backends.choose(arguments.device, np.zeros((1, 1), dtype=np.float32))
 
 

@@ -52,6 +52,9 @@ class Blocks(Protocol):
     def map(self, function: Callable[[Block], Block]) -> Self:
         """Return other blocks. A complaint about the data is raised by their `each`."""
 
+    def kept(self) -> Self:
+        """Return the same blocks, computed once, for many passes to come."""
+
     def averaging(self, build: Callable[[Block], Any]) -> Callable[..., Mean]:
         """Return a function that takes `evaluate, *vectors` to the mean of evaluate(build(block), *vectors).
 

@@ -3,14 +3,48 @@
 import asyncio
 import concurrent.futures
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
+
+import dask
+from dask.base import get_scheduler
 
 Result = TypeVar("Result")
 
 LOOK_SECONDS = 0.1
 # Long enough for a worker to be restarted, or for a new machine to start.
 SECONDS_WITHOUT_WORKERS = 300.0
+
+
+def client_of(*collections: Any) -> Any:
+    """Return the client that would compute these, or None if a local scheduler would."""
+    # A client's way to compute is one of its methods.
+    client = getattr(get_scheduler(collections=collections), "__self__", None)
+    return client if hasattr(client, "who_has") else None
+
+
+def computed(tasks: Sequence[Any]) -> Sequence[Any]:
+    """`dask.compute`, with the waits of this module."""
+    if (client := client_of(*tasks)) is None:
+        return dask.compute(*tasks)
+
+    async def gathered(futures: Sequence[Any]) -> Sequence[Any]:
+        await workers(client)
+        return await client.gather(futures)
+
+    return wait_for(client, gathered(client.compute(tasks)))
+
+
+@contextmanager
+def naming_loss(client: Any) -> Iterator[None]:
+    """Dask's own calls end in errors of several kinds when the scheduler is lost."""
+    try:
+        yield
+    except Exception as error:
+        if client is not None and not _connected(client):
+            raise _lost() from error
+        raise
 
 
 def wait_for(client: Any, work: Coroutine[Any, Any, Result]) -> Result:
@@ -68,5 +102,5 @@ def _connected(client: Any) -> bool:
 def _lost() -> ConnectionError:
     return ConnectionError(
         "the connection to the Dask scheduler was lost or closed, and the rows on its workers with it; "
-        "connect a new Client and start again"
+        "connect to one and start again; a fit with a checkpoint then resumes"
     )

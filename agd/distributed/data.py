@@ -5,22 +5,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from agd.arrays import Array, on_device_of
-from agd.distributed import inputs, labels, loading, moments, parts
-from agd.distributed.blocks import Block, Blocks, as_whole_array, for_backend
+from agd.distributed import digest, inputs, labels, loading, moments, parts
+from agd.distributed.blocks import Block, Blocks, Found, as_whole_array, for_backend
 from agd.distributed.summed import ChunkedObjective, Terms
 from agd.distributed.terms import Recipe
 from agd.nn import data
 from agd.nn.network import Network
 from agd.nn.objective import NetworkObjective
 from agd.nn.objective import objective as local_objective
+from agd.training.labels import Labels
 
 Convert = Callable[[Array], Array]
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Closable = TypeVar("Closable", bound=_Closable)
 
 
 class _Survey(NamedTuple):
@@ -30,6 +38,7 @@ class _Survey(NamedTuple):
     row_shape: tuple[int, ...]
     target_shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    has_weights: bool
 
 
 class ChunkedData:
@@ -40,17 +49,18 @@ class ChunkedData:
     """
 
     def __init__(self, blocks: Blocks, backend: str) -> None:
-        with _closing_on_error(blocks):
+        with closing_on_error(blocks):
             surveys = blocks.each(_survey)
             if not any(survey.rows_with_weight for survey in surveys):
                 raise ValueError("sample_weight is zero in every row")
-        self._blocks, self._backend = blocks, backend
+        self._blocks, self.backend = blocks, backend
         self._whole = parts.Whole(tuple(survey.rows for survey in surveys))
         self.weighted = parts.Weighted(tuple(survey.rows_with_weight for survey in surveys))
         self.rows, self.rows_with_weight = sum(self._whole.counts), sum(self.weighted.counts)
         self._largest_weight, first = max(survey.largest_weight for survey in surveys), surveys[0]
         self.shape, self.y_shape = (self.rows, *first.row_shape), (self.rows, *first.target_shape)
-        self.dtype = first.dtype
+        self.dtype, self._shapes = first.dtype, {"X": self.shape, "y": self.y_shape, "weights": (self.rows,)}
+        self._identities = {} if first.has_weights else {"weights": "None"}
         self._checked: dict[tuple[int, str], str] = {}
         self._terms: WeakValueDictionary[Recipe, Terms] = WeakValueDictionary()
 
@@ -65,7 +75,7 @@ class ChunkedData:
     ) -> ChunkedObjective:
         """Return f on `part`, by default all the rows. No row is moved, and X is not copied."""
         model = _model(net, self.shape, self.y_shape, self.dtype, loss, C)
-        recipe = Recipe(net, loss, self._backend, self._largest_weight, part or self._whole)
+        recipe = Recipe(net, loss, self.backend, self._largest_weight, part or self._whole)
         if not sum(recipe.part.counts):
             raise ValueError("this part of the data has no rows")
         if (check := (net.outputs, model.loss)) not in self._checked:
@@ -81,27 +91,61 @@ class ChunkedData:
         """
         if not 0 < fraction < 1:
             raise ValueError(f"fraction must be above 0 and below 1, not {fraction}")
-        return parts.split(self._blocks, max(1, round(fraction * self.rows_with_weight)), classes or 1, seed)
+        return self.folds(max(1, round(fraction * self.rows_with_weight)), 1, seed, classes)[0]
 
-    def labels(self, read: labels.ReadLabels) -> labels.Labels:
-        """Return the distinct labels, after `read` has taken each block's y to flat NumPy labels."""
-        return labels.distinct(self._blocks, read)
+    def folds(self, held: int, count: int, seed: int | None, classes: int | None) -> list[parts.Split]:
+        """Return `count` splits, each of which holds out `held` rows, and other ones as far as they last."""
+        return parts.folds(self._blocks, held, count, classes or 1, seed)
+
+    def each(self, function: Callable[[Block], Found]) -> list[Found]:
+        return self._blocks.each(function)
+
+    def labels(self, read: labels.ReadLabels, weighted: bool = False) -> labels.Distinct:
+        """`read` takes a block's y to flat NumPy labels. `weighted` passes over rows of weight 0."""
+        return labels.distinct(self._blocks, read, self.weighted if weighted else self._whole)
 
     def mean_and_deviation(
-        self, name: Literal["X", "y"], part: parts.Part | None = None, pooled: bool = False
+        self, name: Literal["X", "y"], part: parts.Part | None = None
     ) -> tuple[moments.Values, moments.Values]:
-        """Return those of each column over `part`, by weight. `pooled` makes one column of all the values."""
-        columns = 1 if pooled else math.prod((self.shape if name == "X" else self.y_shape)[1:])
-        return moments.mean_and_deviation(
-            self._blocks, name, columns, part or self._whole, self._largest_weight
-        )
+        """Return those of each column over `part`, by weight."""
+        return moments.summary(self._blocks, name, part or self._whole, self._largest_weight, False)[:2]
 
-    def converted(self, X: Convert | None = None, y: Convert | None = None) -> "ChunkedData":
+    def summary(self, part: parts.Part, has_gaps: bool) -> moments.Summary:
+        """Describe X's columns over `part`. If it `has_gaps`, NaN is a missing value and no error."""
+        return moments.summary(self._blocks, "X", part, self._largest_weight, has_gaps)
+
+    def identity(self, name: str) -> str:
+        """Describe "X", "y" or "weights" for a checkpoint."""
+        if name not in self._identities:
+            found = digest.of_array(self._blocks, name)
+            kind = f"{self.dtype} " * (name == "X")
+            self._identities[name] = f"{kind}Dask values of shape {self._shapes[name]} (digest {found})"
+        return self._identities[name]
+
+    def take_identity_of(self, source: "ChunkedData") -> None:
+        """For scaled data, whose last bits depend on how the rows were cut when the scaling was learnt."""
+        self._identities = {name: source.identity(name) for name in self._shapes}
+
+    def converted(
+        self,
+        X: Convert | None = None,
+        y: Convert | None = None,
+        backend: str | None = None,
+        keep: bool = False,
+    ) -> "ChunkedData":
         """Return the data after these functions, which work on rows, have run on each block where it lies.
 
         A split stays valid as long as y keeps its class numbers. Workers hold both until this is closed.
+        A new `backend` takes effect as X is converted. `keep` is for data that many passes will read.
         """
-        return ChunkedData(self._blocks.map(partial(_converted, X, y, self._backend)), self._backend)
+        backend = backend or self.backend
+        blocks = self._blocks.map(partial(_converted, X, y, backend))
+        return ChunkedData(blocks.kept() if keep else blocks, backend)
+
+    def numbered(self, classes: Labels, weighted: bool = False) -> "ChunkedData":
+        """Return the data with class numbers for y. If `weighted`, a row of weight 0 may hold any label."""
+        part = self.weighted if weighted else self._whole
+        return ChunkedData(self._blocks.map(partial(labels.numbered, classes, part)), self.backend)
 
     def close(self) -> None:
         """Take the rows off the workers now. Dropping this and all its objectives does the same."""
@@ -117,15 +161,15 @@ def objective(
     data.require_rows_of(X, net.input_shape)
     _model(net, X.shape, (X.shape[0],), inputs.compute_dtype(X), loss, C)
     rows = ChunkedData.of(X, y, sample_weight, backend)
-    with _closing_on_error(rows):
+    with closing_on_error(rows):
         return rows.objective(net, loss, C)
 
 
 @contextmanager
-def _closing_on_error(rows: Blocks | ChunkedData) -> Iterator[None]:
+def closing_on_error(rows: Closable) -> Iterator[Closable]:
     """A notebook keeps the last traceback, and with it whatever was on the workers."""
     try:
-        yield
+        yield rows
     except BaseException:
         rows.close()
         raise
@@ -141,7 +185,8 @@ def _model(net: Network, shape: Any, y_shape: Any, dtype: Any, loss: Any, C: flo
 def _survey(block: Block) -> _Survey:
     weights, dtype = block.weights, np.dtype(data.compute_dtype(block.X))
     count, largest = (block.rows, 1.0) if weights is None else (np.count_nonzero(weights), weights.max())
-    return _Survey(block.rows, int(count), float(largest), block.X.shape[1:], block.y.shape[1:], dtype)
+    shapes = block.X.shape[1:], block.y.shape[1:]
+    return _Survey(block.rows, int(count), float(largest), *shapes, dtype, weights is not None)
 
 
 def _converted(X: Convert | None, y: Convert | None, backend: str, block: Block) -> Block:

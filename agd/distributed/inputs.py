@@ -2,11 +2,13 @@
 
 from typing import Any
 
-import dask
+import dask.array
 import numpy as np
 from array_api_compat import is_array_api_obj
+from numpy.typing import NDArray
 
-from agd.arrays import Array
+from agd.arrays import Array, to_host
+from agd.io.names import listed
 from agd.nn import backends, data
 
 
@@ -21,15 +23,36 @@ def as_chunked(values: Any) -> Array:
 
 
 def _from_frame(frame: Any) -> Array:
-    # Dask's own conversion warns of a series of text, of categories or of numbers that may be missing.
-    extension = frame.ndim == 1 and not isinstance(frame.dtype, np.dtype)
-    return frame.map_partitions(np.asarray) if extension else frame.to_dask_array()
+    dtypes = [frame.dtype] if frame.ndim == 1 else list(frame.dtypes)
+    is_plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    if frame.ndim == 2 and not _not_numbers(frame):
+        # pandas would make objects of numbers that may be missing, and of truth values beside numbers.
+        is_mixed = len(set(dtypes)) > 1 and any(dtype.kind == "b" for dtype in dtypes)
+        return (frame if is_plain and not is_mixed else frame.astype(np.float64)).to_dask_array()
+    # Dask's own conversion warns of text, of categories and of numbers that may be missing.
+    return frame.to_dask_array() if is_plain else frame.map_partitions(np.asarray)
+
+
+def _not_numbers(frame: Any) -> list[Any]:
+    return [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
 
 
 def as_inputs(X: Any) -> Array:
+    """Return X as a Dask array of numbers. One of this process, such as a validation set, becomes one."""
+    if not backends.is_chunked(X):
+        return dask.array.from_array(data.as_array("X", X), asarray=False, name=False)
+    if hasattr(X, "columns") and (others := _not_numbers(X)):
+        raise TypeError(
+            f"X must hold real numbers, and the column {listed(others)} does not; "
+            "text, categories and dates are not encoded in a Dask data frame"
+        )
     X = as_chunked(X)
     data.as_array("X", np.empty(0, X.dtype))
     return X
+
+
+def on_host(y: Array) -> NDArray[Any]:
+    return to_host(y) if is_array_api_obj(y) else np.asarray(y)
 
 
 def compute_dtype(X: Array) -> np.dtype[Any]:

@@ -20,19 +20,16 @@ def load(X: Array, others: dict[str, Any], backend: str, keep: bool = True) -> B
     one_of("backend", backend, backends.NAMES)
     if X.ndim < 2 or 0 in X.shape[1:]:
         raise ValueError(f"X must have one or more values in each row, but its shape is {X.shape}")
-    scheduler = get_scheduler(collections=[X])
-    # A client's way to compute is one of its methods.
-    client = getattr(scheduler, "__self__", None) if keep else None
-    if not hasattr(client, "who_has"):
-        client = None
+    client = connection.client_of(X) if keep else None
     workers = None if client is None else len(connection.wait_for(client, connection.workers(client)))
     arrays = {"X": X} | {name: inputs.beside_rows(values) for name, values in others.items()}
-    arrays = inputs.with_known_sizes(arrays, persist=client is not None)
+    with connection.naming_loss(client):
+        arrays = inputs.with_known_sizes(arrays, persist=client is not None)
     if keep and arrays["X"].shape[0] == 0:
         raise ValueError(f"X has no rows: its shape is {arrays['X'].shape}")
     inputs.require_equal_rows(arrays)
     edges = block_edges(arrays["X"], workers)
     blocks = delayed_blocks(arrays, edges, backend)
     if client is None:
-        return StreamedBlocks(blocks, scheduler)
+        return StreamedBlocks(blocks, get_scheduler(collections=[X]))
     return PlacedBlocks(client, client.compute(blocks), np.diff(edges).tolist())

@@ -60,12 +60,15 @@ class _Draw:
     """Each class's rows, in order, are cut into even stretches, and one row of each stretch is held out.
 
     That row follows from the seed, the class and the stretch's number. So a block needs to know only how
-    many rows of each class come before it, and chunks and workers have no bearing on the result.
+    many rows of each class come before it, and chunks and workers have no bearing on the result. Each
+    further one of the `folds` takes its row from further round the stretch.
     """
 
     entropy: int
     before: NDArray[np.int64]  # (blocks + 1, classes)
     quotas: NDArray[np.int64]
+    fold: int = 0
+    folds: int = 1
 
     def held_ranks(self, block: int, label: int) -> Rows:
         """Return which of the block's rows of this class are held out, counting from its first."""
@@ -78,8 +81,9 @@ class _Draw:
         base, remainder = divmod(first * rows + quota - 1, quota)
         edges = base + (remainder + np.arange(last - first + 2) * rows) // quota
         stream = np.random.PCG64([self.entropy, label]).advance(first)
-        offsets = stream.random_raw(last - first + 1) % np.diff(edges).astype(np.uint64)
-        ranks = edges[:-1] + offsets.astype(np.intp)
+        lengths = np.diff(edges)
+        offsets = (stream.random_raw(last - first + 1) % lengths.astype(np.uint64)).astype(np.intp)
+        ranks = edges[:-1] + (offsets + self.fold * lengths // self.folds) % lengths
         return ranks[(start <= ranks) & (ranks < stop)] - start
 
     def held(self, block: Block) -> tuple[Rows, NDArray[np.bool_]]:
@@ -108,17 +112,21 @@ class Split(NamedTuple):
     held_out: Part
 
 
-def split(blocks: Blocks, count: int, classes: int, seed: int | None) -> Split:
-    """Hold out `count` rows with weight, in proportion from each class but never the whole of one."""
+def folds(blocks: Blocks, held: int, count: int, classes: int, seed: int | None) -> list[Split]:
+    """Each holds out `held` rows with weight, in proportion from each class but never the whole of one."""
     tallies = np.array(blocks.each(partial(_tally, classes)))
     before = np.cumsum([np.zeros(classes, np.int64), *tallies], axis=0)
     sizes, rows = before[-1], int(tallies.sum())
     # Rounding the running total keeps the sum, and gives rare classes their turn.
-    reached = [(2 * count * running + rows) // (2 * rows) for running in [0, *np.cumsum(sizes).tolist()]]
+    reached = [(2 * held * running + rows) // (2 * rows) for running in [0, *np.cumsum(sizes).tolist()]]
     quotas = np.minimum(np.diff(reached), np.maximum(sizes - 1, 0))
-    draw = _Draw(int(np.random.default_rng(seed).spawn(1)[0].integers(2**63)), before, quotas)
-    held = blocks.each(partial(_count_held, draw))
-    return Split(_Side(draw, False, (tallies.sum(axis=1) - held).tolist()), _Side(draw, True, held))
+    entropy = int(np.random.default_rng(seed).spawn(1)[0].integers(2**63))
+    return [_split(blocks, _Draw(entropy, before, quotas, fold, count)) for fold in range(count)]
+
+
+def _split(blocks: Blocks, draw: _Draw) -> Split:
+    rows, held = np.diff(draw.before.sum(axis=1)), blocks.each(partial(_count_held, draw))
+    return Split(_Side(draw, False, (rows - held).tolist()), _Side(draw, True, held))
 
 
 def _labelled(classes: int, block: Block) -> tuple[Rows, NDArray[np.integer]]:

@@ -55,6 +55,9 @@ class PlacedBlocks:
     def map(self, function: Callable[[Block], Block]) -> "PlacedBlocks":
         return PlacedBlocks(self.client, self._run(partial(self._map, function)), self.sizes)
 
+    def kept(self) -> "PlacedBlocks":
+        return self
+
     def averaging(self, build: Callable[[Block], Any]) -> Callable[..., Mean]:
         return _Averaging(self, build)
 

@@ -31,6 +31,20 @@ def is_chunked(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__") and _library(X).startswith("dask")
 
 
+def is_placed(X: Any) -> bool:
+    """Whether X is chunked data that `distributed()` has read and checked."""
+    return type(X).__module__.startswith("agd.distributed")
+
+
+def require_local(**others: Any) -> None:
+    """Refuse what would have to be gathered to go with an X of this process."""
+    for name, values in others.items():
+        if is_chunked(values):
+            raise TypeError(
+                f"{name} is from Dask but X is not; pass X as a Dask array too, or compute {name}"
+            )
+
+
 def distributed() -> Any:
     """Return the backend for chunked data. It sums objectives from this package, and loads Dask."""
     return import_module("agd.distributed")

@@ -20,10 +20,10 @@ from agd.training.holdout import Rows
 
 
 class Fold(NamedTuple):
-    """Numbers of rows in X. With no `held_out`, the judges are the user's `validation` pair."""
+    """Numbers of rows in X, or parts of chunked data. With no `held_out`, a `validation` pair judges."""
 
-    training: Rows
-    held_out: Rows | None
+    training: Any
+    held_out: Any
 
 
 class Dataset:
@@ -43,7 +43,8 @@ class Dataset:
         backend: str,
         classes: labels.Labels | None = None,
     ) -> None:
-        _check_validation(validation)
+        check_validation(validation)
+        require_local(y, sample_weight, validation)
         self.loss, self.backend, self.validation, self.weights = loss, backend, validation, sample_weight
         # Moved once, though many objectives use it.
         _, self.X = backends.choose(backend, data.as_inputs(X, net.input_shape))
@@ -52,8 +53,8 @@ class Dataset:
         self._objective(net, math.inf)
         self._weighted = self._rows_with_weight()
         self.rows = len(self._weighted)
-        if _is_pair(validation):
-            with _in_validation():
+        if is_pair(validation):
+            with in_validation():
                 self.validation = self._placed(net, *validation)
                 self.held_out(net, Fold(self._weighted, None))
 
@@ -65,7 +66,7 @@ class Dataset:
     @property
     def identity(self) -> dict[str, Any]:
         """What a checkpoint must find unchanged."""
-        X, y = self.validation if _is_pair(self.validation) else (None, None)
+        X, y = self.validation if is_pair(self.validation) else (None, None)
         arrays = {
             "X": self.X,
             "y": self.y,
@@ -77,7 +78,7 @@ class Dataset:
 
     def folds(self, seed: int) -> list[Fold]:
         """As `validation` says, or else by default, which is none if the rows are too few."""
-        if _is_pair(self.validation):
+        if is_pair(self.validation):
             return [Fold(self._weighted, None)]
         fraction, strata = self.validation, None if self.encoding.classes is None else self.y
         count = holdout.default_count(self.rows) if fraction is None else max(1, round(fraction * self.rows))
@@ -85,9 +86,7 @@ class Dataset:
         splits = (holdout.split(self._weighted, count, strata, seed, number) for number in numbers)
         folds = [Fold(*split) for split in splits if len(split.held_out)]
         if fraction is not None and not folds:
-            raise ValueError(
-                f"validation={fraction} holds out none of the {self.rows} rows: training needs them"
-            )
+            raise holding_out_none(fraction, self.rows)
         return folds
 
     def training(self, net: Network, C: float, fold: Fold | None = None) -> NetworkObjective:
@@ -110,8 +109,8 @@ class Dataset:
         return labels.class_numbers("y", found, classes), Encoding(flat, classes)
 
     def _classes(self, found: labels.Labels, outputs: int) -> labels.Labels:
-        if _is_pair(self.validation) and len(np.unique(found)) < outputs:
-            with _in_validation():
+        if is_pair(self.validation) and len(np.unique(found)) < outputs:
+            with in_validation():
                 others = labels.as_labels("y", self.validation[1])
             if labels.is_text(others) == labels.is_text(found):
                 found = np.concatenate([found, others])
@@ -139,15 +138,26 @@ class Dataset:
 
 
 def dataset_of(net: Network, X: Any, *arguments: Any) -> Dataset:
-    return Dataset(net, X, *arguments)
+    is_chunked = backends.is_chunked(X) or backends.is_placed(X)
+    return (backends.distributed().ChunkedDataset if is_chunked else Dataset)(net, X, *arguments)
 
 
-def _is_pair(validation: Any) -> bool:
+def require_local(y: Any, sample_weight: Any, validation: Any) -> None:
+    backends.require_local(y=y, sample_weight=sample_weight)
+    for part in validation if is_pair(validation) else ():
+        backends.require_local(validation=part)
+
+
+def holding_out_none(fraction: float, rows: int) -> ValueError:
+    return ValueError(f"validation={fraction} holds out none of the {rows} rows: training needs them")
+
+
+def is_pair(validation: Any) -> bool:
     return isinstance(validation, tuple | list) and len(validation) == 2
 
 
-def _check_validation(validation: Any) -> None:
-    if validation is None or _is_pair(validation):
+def check_validation(validation: Any) -> None:
+    if validation is None or is_pair(validation):
         return
     if isinstance(validation, bool) or not isinstance(validation, Real):
         raise TypeError(
@@ -158,7 +168,7 @@ def _check_validation(validation: Any) -> None:
 
 
 @contextmanager
-def _in_validation() -> Iterator[None]:
+def in_validation() -> Iterator[None]:
     try:
         yield
     except TypeError as error:

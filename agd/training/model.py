@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from array_api_compat import array_namespace, device
 from agd.arrays import Array, from_host, on_device_of, to_host, widest_float
 from agd.io.atomic import FilePath
 from agd.io.model_file import Tensors, read_model_file, write_model_file
-from agd.nn import data
+from agd.nn import backends, data
 from agd.nn.losses import Huber
 from agd.nn.network import Network
 from agd.nn.sensitivity import input_jacobian
@@ -65,10 +65,13 @@ class Model:
         """Return a label or the values for each row, shaped like the training y and on X's device.
 
         With `return_std`, also return the standard deviation of the networks' values: 0 for one network.
+        For an X from Dask, this and the other methods return lazy Dask arrays.
         """
         if return_std:
             self._require_numbers("return_std")
             return self.predict(X), self._in_chunks(X, self._spread)
+        if backends.is_chunked(X):
+            return backends.distributed().predicted(self.predict, X)
         averages_classes = self.classes is not None and self._others
         return self._encoding.decode(
             self._in_chunks(X, self._probabilities if averages_classes else self._mean)
@@ -118,6 +121,8 @@ class Model:
             raise ValueError(f"{name} needs a model of numbers, but this one was fit to classes")
 
     def _in_chunks(self, X: Array, compute: Callable[[Array], Array]) -> Array:
+        if backends.is_chunked(X):
+            return backends.distributed().predicted(partial(self._in_chunks, compute=compute), X)
         X, parts = self._encoding.select(X, self.net), []
         for span in spans(X):
             rows = self._encoding.encode(X[span, ...], self.net, self._is_float32)

@@ -9,10 +9,11 @@ from array_api_compat import array_namespace
 
 from agd.arrays import Array, on_device_of, to_host
 from agd.io.names import listed, matches
-from agd.nn import data
+from agd.nn import backends, data
 from agd.nn.layers import Layer, Rescale
 from agd.training import fitting, holdout, limits, pixels, targets
 from agd.training.chunks import LazyRows, converted
+from agd.training.dataset import in_validation, is_pair, require_local
 from agd.training.defaults import Design
 from agd.training.encoding import Columns, Encoding, as_rows
 from agd.training.features import has_names, is_frame
@@ -24,13 +25,16 @@ from agd.training.scaling import Numbers, Scaling
 
 @dataclass(frozen=True)
 class ScaledFit:
-    """`X`, `y` and a `validation` pair are as the network takes them. Scaling saw only `learnt_from`."""
+    """`X`, `y` and a `validation` pair are as the network takes them. Scaling saw only `learnt_from`.
+
+    Data from Dask is all in `X`, with its targets and weights, and has no numbers of rows.
+    """
 
     design: Design
     encoding: Encoding
     X: Array
     y: Array
-    learnt_from: Rows
+    learnt_from: Rows | None
     seed: int | None
     sample_weight: Any
     validation: Any
@@ -58,16 +62,22 @@ class ScaledFit:
 
     def validated_on(self, X: Any, y: Any) -> "ScaledFit":
         """Return the fit with these rows, in the user's units, to judge it on."""
+        if backends.is_placed(self.X) and backends.is_chunked(X):
+            return backends.distributed().validated(self, X, y)
         encoding, design = self.encoding, self.design
-        try:
+        with in_validation():
+            backends.require_local(y=y)
             X = encoding.rows(X)
             data.require_rows_of(X, design.input_shape)
             targets.shape_of(y, _count_rows(X), encoding.classes is not None)
             y = _encoded_targets(y, np.arange(X.shape[0]), encoding, design.outputs)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"in validation, {error}") from None
-        return replace(self, validation=(_scaled(X, encoding, design.front), y))
+        return replace(self, validation=(scaled_inputs(X, encoding, design.front), y))
+
+    def close(self) -> None:
+        """Take data from Dask off its workers, though a traceback may still hold this."""
+        for X in (self.X, self.validation[0] if is_pair(self.validation) else None):
+            if X is not None and backends.is_placed(X):
+                X.close()
 
 
 @on_device_of("X")
@@ -87,27 +97,34 @@ def prepare(
     numeric: Collection[str | int] | None = None,
     day_first: bool | None = None,
     hold_out: bool = True,
+    backend: str = "auto",
 ) -> ScaledFit:
     """Check, encode and scale the data. With `init`, that model's encoding is used as it is.
 
     `X` is a data frame, a sparse matrix, or an array of (rows, columns) or (rows, height, width[, channels]).
     `categorical`, `numeric` and `day_first` are hints about a frame's columns: see `screening.Hints`.
     Without `hold_out` all the rows are learnt from, for a fit that is to be `validated_on` others.
+    Rows from Dask are left where `backend` needs them.
     """
+    if seed is None:
+        # The fit must hold out the same rows as are kept from the scaling here.
+        seed = int(np.random.default_rng().integers(2**32))
+    if backends.is_chunked(X):
+        return backends.distributed().prepare(
+            X, y, classify, words, activation, seed, sample_weight, validation, init, backend
+        )
+    require_local(y, sample_weight, validation)
     X = X if is_frame(X) else _checked(X)
     flat = len(targets.shape_of(y, _count_rows(X), classify)) == 1
     weights = _weights(sample_weight, X.shape[0])
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
-    if seed is None:
-        # The fit must hold out the same rows as are kept from the scaling here.
-        seed = int(np.random.default_rng().integers(2**32))
     if init is not None:
-        _check_like(init, X, classify)
+        check_like(init, X, classify)
         encoding, shape, front = init._encoding, init.net.input_shape, front_of(init)
         inputs, y = encoding.select(X, init.net), _encoded_targets(y, rows, encoding, init.net.outputs)
     else:
         classes, y = targets.classes_of(y, rows, None) if classify else (None, targets.as_numbers(y))
-        if hold_out and not _is_pair(validation):
+        if hold_out and not is_pair(validation):
             # Small integers sort in linear time.
             rows = holdout.rows_to_learn_from(rows, y.astype(np.int16) if classify else None, seed)
         scaling = None if classify else Scaling.learn(y, rows, y.shape[1], weights)
@@ -117,9 +134,9 @@ def prepare(
         front = () if encoding.inputs else (pixels.rescaling(inputs, rows, weights),)
     outputs = y.shape[1] if encoding.classes is None else len(encoding.classes)
     design = Design(shape, outputs, words, activation, front)
-    X = _scaled(inputs, encoding, front)
+    X = scaled_inputs(inputs, encoding, front)
     fit = ScaledFit(design, encoding, X, y, rows, seed, sample_weight, validation, init)
-    return fit.validated_on(*validation) if _is_pair(validation) else fit
+    return fit.validated_on(*validation) if is_pair(validation) else fit
 
 
 def _checked(X: Any) -> Array:
@@ -157,10 +174,6 @@ def _weights(sample_weight: Any, rows: int) -> Numbers | None:
     return data.as_weights(to_host(data.as_array("sample_weight", sample_weight)), np.empty((rows, 0)))
 
 
-def _is_pair(validation: Any) -> bool:
-    return isinstance(validation, tuple | list) and len(validation) == 2
-
-
 def _learn_inputs(
     encoding: Encoding, X: Any, rows: Rows, weights: Numbers | None, *hints: Any
 ) -> tuple[Encoding, Array]:
@@ -179,7 +192,7 @@ def _learn_inputs(
     return replace(encoding, inputs=scaling, features=features), features.rows(values, len(X), scaling.mean)
 
 
-def _scaled(X: Array, encoding: Encoding, front: tuple[Layer, ...]) -> Array:
+def scaled_inputs(X: Array, encoding: Encoding, front: tuple[Layer, ...]) -> Array:
     if front and isinstance(front[0], Rescale) and not isinstance(X, LazyRows):
         return pixels.as_kernels_read(X, front[0])
     if (scaling := encoding.inputs) is None:
@@ -197,7 +210,10 @@ def _scaled(X: Array, encoding: Encoding, front: tuple[Layer, ...]) -> Array:
 def _encoded_targets(y: Any, rows: Rows, encoding: Encoding, outputs: int) -> Array:
     if encoding.classes is not None:
         return targets.classes_of(y, rows, encoding.classes)[1]
-    y = targets.as_numbers(y)
+    return scaled_targets(encoding, outputs, targets.as_numbers(y))
+
+
+def scaled_targets(encoding: Encoding, outputs: int, y: Array) -> Array:
     if y.shape[1] != outputs:
         raise ValueError(f"y has {y.shape[1]} values a row, but the model predicts {outputs}")
     return y if encoding.targets is None else encoding.targets.apply(y)
@@ -207,7 +223,7 @@ def front_of(model: Model) -> tuple[Layer, ...]:
     return tuple(layer for layer in model.net.layers[:1] if isinstance(layer, Rescale))
 
 
-def _check_like(init: Model, X: Any, classify: bool) -> None:
+def check_like(init: Model, X: Any, classify: bool) -> None:
     """A missing column and an unknown class are found as the data is encoded."""
     if classify == (init.classes is None):
         tasks = ("numbers", "classes") if classify else ("classes", "numbers")

@@ -65,6 +65,9 @@ def train(
     convolutions and large data. Its iterations are passes over the rows and its evaluations are batches.
     It takes no `tol`, `bounds` or `line_search`, trains at one `C`, and never reports convergence.
 
+    X may be a Dask array or a Dask data frame of numbers, whose rows then stay where they are. "adam"
+    does not run on those.
+
     On Ctrl-C the KeyboardInterrupt has the best model so far as its `model`.
     """
     if not isinstance(net, Network):

@@ -1,8 +1,21 @@
 import gc
+from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from tests.distributed.tools import eventually, keys_on_workers, local_cluster
+from agd.cli import main
+from agd.distributed import cutting
+from agd.training import fitting
+from tests.cli.conftest import Ran
+from tests.distributed.tools import eventually, keys_on_workers, local_cluster, write_parts
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Chunks are not joined, so that a small array has several blocks."""
+    monkeypatch.setattr(cutting, "JOINED_VALUES", 1)
 
 
 @pytest.fixture(scope="module")
@@ -19,3 +32,37 @@ def client(shared_client):
     eventually(lambda: len(shared_client.nthreads()) == 2 and not keys_on_workers(shared_client))
     with shared_client.as_current():
         yield shared_client
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Run the command in an empty folder. Its fit is one short solve, which calls `command.callback`."""
+    monkeypatch.chdir(tmp_path)
+
+    def one_short_solve(design, X, y, *, validation, fit=fitting.fit, **options):
+        if options["init"] is None:
+            design = replace(design, words=["8"], activation="tanh")
+        options |= {"C": 1e4, "max_iter": 20, "callback": run.callback}
+        return fit(design, X, y, validation=validation or 0.2, **options)
+
+    def run(*arguments):
+        try:
+            status = main(list(arguments))
+        except SystemExit as stop:
+            status = stop.code
+        return Ran(status, *capsys.readouterr())
+
+    run.callback = None
+    monkeypatch.setattr(fitting, "fit", one_short_solve)
+    return run
+
+
+@pytest.fixture
+def boxes(command):
+    """A table with a target of each kind, which is also in parts/*.parquet."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"width": random.uniform(1, 10, 300), "height": random.uniform(100, 1000, 300)})
+    table["area"] = table.width * table.height
+    table["shape"] = np.where(table.height > 100 * table.width, "tall", "flat")
+    write_parts(table, "parts")
+    return table

@@ -1,11 +1,9 @@
 """A real cluster of processes on the loopback address, and its faults."""
 
 import _thread
-import gc
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
 from functools import partial
 
 import dask
@@ -109,17 +107,8 @@ def test_another_C_costs_the_workers_nothing(client):
         third.value(THETA)
 
 
-@contextmanager
-def no_collection():
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
 def test_nothing_is_left_on_the_workers(client):
-    with no_collection():
+    with tools.no_collection():
         f, _ = objectives()
         result = agd.minimize(f, THETA, max_iter=3)
         assert keys_on_workers(client)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import agd
-from agd.distributed import ChunkedData, cutting, labels
+from agd.distributed import ChunkedData, labels
 from agd.distributed.parts import _Draw
 from agd.training.labels import as_labels, class_numbers
 from tests.distributed.tools import NET, assert_close, assert_same_objective, chunked, table
@@ -17,14 +17,11 @@ from tests.distributed.tools import NET, assert_close, assert_same_objective, ch
 READ = partial(as_labels, "y")
 X, Y, W = table()
 
-
-@pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(cutting, "JOINED_VALUES", 1)
+pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
 def rows_in(part, data):
-    rows = np.concatenate(data._blocks.each(lambda block: block.first_row + part.rows_of(block)))
+    rows = np.concatenate(data.each(lambda block: block.first_row + part.rows_of(block)))
     assert sum(part.counts) == len(rows)
     return rows
 
@@ -59,6 +56,24 @@ def test_a_split_keeps_classes_in_proportion_however_the_rows_are_chunked(fracti
     assert (counts < sizes)[:5].all()
     for chunk in (400, (1, 0, 7, 392), 33):
         assert held_out(y, fraction, chunk=chunk, classes=6).tolist() == rows.tolist()
+
+
+def test_folds_hold_out_different_rows():
+    data = ChunkedData.of(chunked(X, 64), np.arange(400) % 2)
+    held = [rows_in(split.held_out, data) for split in data.folds(80, 5, 0, 2)]
+    assert sorted(np.concatenate(held)) == list(range(400))
+    assert held[0].tolist() == rows_in(data.split(0.2, 0, 2).held_out, data).tolist()
+
+
+def test_the_identity_follows_the_values_and_not_the_chunks():
+    def identity(values, chunk=64):
+        return ChunkedData.of(chunked(values, chunk), Y).identity("X")
+
+    assert identity(X) == identity(X, (1, 0, 399)) == identity(np.asfortranarray(X))
+    nudged = X.copy()
+    nudged[399, 2] = np.nextafter(X[399, 2], 9)
+    others = X, nudged, X[::-1], X[:, ::-1], -X, X.astype(np.float32), X.astype(np.float32).astype(float)
+    assert len(set(map(identity, others))) == len(others)
 
 
 def test_every_row_has_its_chance_and_one_row_is_not_split():
@@ -130,10 +145,10 @@ def test_scaling_is_weighted_and_holds_at_the_extremes():
     assert (mean[5:].tolist(), deviation[5:].tolist()) == ([0, 0.3, 7], [0, 0, 0])
 
 
-def test_scaling_of_targets_and_of_images():
-    images = np.random.default_rng(0).integers(256, size=(400, 4, 3), dtype=np.uint8)
-    data = ChunkedData.of(chunked(images, 64), W)
-    assert_close(np.ravel(data.mean_and_deviation("X", pooled=True)), [images.mean(), images.std()])
+def test_scaling_of_targets_and_of_bytes():
+    levels = np.random.default_rng(0).integers(256, size=(400, 3), dtype=np.uint8)
+    data = ChunkedData.of(chunked(levels, 64), W)
+    assert_close(np.array(data.mean_and_deviation("X")), np.array([levels.mean(axis=0), levels.std(axis=0)]))
     assert_close(np.ravel(data.mean_and_deviation("y")), [W.mean(), W.std()])
     with pytest.raises(ValueError, match=r"y holds NaN.* in row 333"):
         ChunkedData.of(chunked(X, 64), np.where(np.arange(400) == 333, np.nan, W)).mean_and_deviation("y")

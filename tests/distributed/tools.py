@@ -5,6 +5,8 @@ import os
 import time
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -27,6 +29,13 @@ def table(rows=400, seed=0):
     random = np.random.default_rng(seed)
     X = random.normal(size=(rows, 3))
     return X, np.sin(X[:, :2]) + X[:, 2:], random.uniform(0.1, 3, rows)
+
+
+def write_parts(frame, folder):
+    """Four uneven files, of which the first is empty."""
+    Path(folder).mkdir(exist_ok=True)
+    for number, (start, stop) in enumerate(pairwise([0, 0, len(frame) // 6, len(frame) // 2, len(frame)])):
+        frame[start:stop].to_parquet(f"{folder}/{number}.parquet", index=False)
 
 
 def assert_close(actual, expected, tolerance=1e-11):
@@ -59,6 +68,15 @@ def local_cluster(workers, processes=True):
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@contextmanager
+def no_collection():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def eventually(condition, seconds=30):

@@ -19,7 +19,11 @@ LONGEST_TEXT = 400
 
 
 def of_data(data: Mapping[str, Array]) -> dict[str, str]:
-    return {name: "None" if array is None else _of_array(array) for name, array in data.items()}
+    """Data that is not in this process comes as a function, which returns its text."""
+    return {
+        name: "None" if array is None else array() if callable(array) else _of_array(array)
+        for name, array in data.items()
+    }
 
 
 def of_settings(settings: Mapping[str, object]) -> dict[str, str]:
