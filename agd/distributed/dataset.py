@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from agd.distributed import inputs, labels
-from agd.distributed.data import ChunkedData, closing_on_error
+from agd.distributed.data import ChunkedData
 from agd.distributed.parts import Part, Split
 from agd.distributed.summed import ChunkedObjective
 from agd.nn import data
@@ -135,9 +135,9 @@ def _loaded(
     data.require_rows_of(X, net.input_shape)
     if dtype is not None and inputs.compute_dtype(X) != dtype:
         X = X.astype(dtype)
-    return placed.enter_context(closing_on_error(ChunkedData.of(X, y, weights, backend)))
+    return placed.enter_context(closing(ChunkedData.of(X, y, weights, backend)))
 
 
 def _numbered(placed: ExitStack, rows: ChunkedData, classes: Labels) -> ChunkedData:
     with closing(rows):
-        return placed.enter_context(closing_on_error(rows.numbered(classes)))
+        return placed.enter_context(closing(rows.numbered(classes)))
