@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import agd
-from agd_kernels.cpu import backend, planning
+from agd_kernels.cpu import CpuBackend, planning, running
 from agd_kernels.layers import ACTIVATIONS
 from tests.backends import BACKENDS
 from tests.nn.cases import LARGE, LARGE_IMAGES, assert_close, case
@@ -25,8 +25,8 @@ pool = st.builds(agd.MaxPool, stride=st.none() | pairs, **windows)
 
 def assert_matches_reference(problem):
     # Whatever earlier calls left in the workspace must not matter.
-    backend._workspace.address(2**24)
-    backend._workspace.memory[:] = 255
+    running._workspace.address(2**24)
+    running._workspace.memory[:] = 255
     f, reference = problem.on(CPU), problem.reference()
     for found, expected in zip(*(g.value_and_grad(problem.theta) for g in (f, reference)), strict=True):
         assert_close(found, expected)
@@ -74,6 +74,26 @@ def test_one_objective_serves_four_threads_at_once():
         np.testing.assert_equal(
             list(threads.map(f.value_and_grad, thetas)), list(map(f.value_and_grad, thetas))
         )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("images", [False, True])
+def test_single_rows_get_the_bits_of_forward_from_any_thread(dtype, images):
+    nets = [
+        agd.mlp([9, *hidden, 3], name)
+        for hidden, name in [([], "tanh"), ([70, 33], "silu"), ([300, 48, 5], "relu")]
+    ]
+    if images:
+        nets.append(agd.Network((3, 3, 1), [agd.Conv(4, 2), agd.Dense(3, "logistic")]))
+    X = np.random.default_rng(0).standard_normal((60, 9))
+    thetas = [net.init(seed).astype(dtype) + dtype(0.01) for seed, net in enumerate(nets)]
+    predict = CpuBackend().row_predictor([(net._shapes, t) for net, t in zip(nets, thetas, strict=True)])
+    for _ in range(2):
+        expected = np.stack([net.forward(t, X.astype(dtype)) for net, t in zip(nets, thetas, strict=True)], 1)
+        with ThreadPoolExecutor(4) as threads:
+            np.testing.assert_array_equal(list(threads.map(predict, X[:, None])), expected, strict=True)
+        np.testing.assert_array_equal(predict(X[:1]), expected[0])
+        thetas[1] *= 2
 
 
 def in_a_new_thread(call):

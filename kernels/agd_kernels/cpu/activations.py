@@ -37,7 +37,7 @@ def _reduce(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     k = rounded - rounder
     r = k.times_plus(-LN2_LOW / 2, k.times_plus(-LN2_HIGH / 2, x))
     first, *rest = _coefficients(code.bits)
-    q, square = code.constant(first), r * r
+    q, square = code.constant(first, len(x.vectors)), r * r
     for coefficient in [*rest, 1]:
         q = q.times_plus(square, coefficient)
     integers, builder = ir.VectorType(ir.IntType(code.bits), code.lanes), code.builder
@@ -54,7 +54,7 @@ def exp_of_negative(x: Lanes, smallest: float) -> tuple[Lanes, Lanes]:
 
 
 def identity(z: Lanes) -> tuple[Lanes, Lanes]:
-    return z, z.code.constant(1)
+    return z, z.code.constant(1, len(z.vectors))
 
 
 def relu(z: Lanes) -> tuple[Lanes, Lanes]:
@@ -84,9 +84,11 @@ def silu(z: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @emitted
-def activate(code: Code, values: Units, slopes: Units, count: Index, activation: Index) -> None:
-    """Apply the activation to `count` units in place, and keep its slopes."""
-    for function in (identity, relu, tanh, logistic, silu):
-        with code.when(activation, ACTIVATIONS.index(function.__name__)):
-            for unit in code.loop(count):
-                values[unit], slopes[unit] = function(values[unit])
+def activate(code: Code, values: Units, slopes: Units, count: Index, rows: Index, activation: Index) -> None:
+    """Apply the activation to the first `rows` rows of `count` units in place, and keep its slopes."""
+    for part in code.parts(rows):
+        z, kept = values.part(*part), slopes.part(*part)
+        for function in (identity, relu, tanh, logistic, silu):
+            with code.when(activation, ACTIVATIONS.index(function.__name__)):
+                for unit in code.loop(count):
+                    z[unit], kept[unit] = function(z[unit])

@@ -1,9 +1,11 @@
 """Compiling with numba: the options, the cache on disk, and the notice that a wait is coming."""
 
+import gc
 import hashlib
 import sys
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +15,6 @@ from numba.core import event
 from agd_kernels.cpu import target
 
 OPTIONS = {"error_model": "numpy", "boundscheck": False}
-
-
-def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile a function that only other kernels call. Leaving out Python's wrappers saves seconds."""
-    if function is None:
-        return partial(kernel, **options)
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **OPTIONS, **options)(
-        function
-    )
 
 
 @cache
@@ -45,6 +38,18 @@ class _Notice(event.Listener):
         pass
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """numba makes millions of objects, and Python's searches among them for garbage take seconds."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def compile_once(decorator: Any, signature: Any, function: Any, variant: str, **options: Any) -> Any:
     """Compile now, or load from the cache. Where no cache can be written, compile in each process."""
     # The name picks the cache's files. Two variants in one file could be mixed up by racing processes.
@@ -56,5 +61,5 @@ def compile_once(decorator: Any, signature: Any, function: Any, variant: str, **
     else:
         cached, kept = True, "later runs reuse them"
     notice = _Notice(f"agd: compiling CPU kernels ({variant}), which takes some seconds; {kept}")
-    with event.install_listener("numba:compile", notice):
+    with event.install_listener("numba:compile", notice), _without_collecting():
         return decorator(signature, cache=cached, **OPTIONS, **options)(function)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from agd_kernels.cpu import winograd
-from agd_kernels.cpu.compiling import kernel
 from agd_kernels.cpu.image_products import add_listed, add_marked, gathered_product, mark
+from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import pointer
 from agd_kernels.cpu.pooling import spread
 from agd_kernels.cpu.stages import SQUARES_AT_ONCE

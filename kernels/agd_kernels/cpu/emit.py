@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
+from agd_kernels.cpu.linking import RawLibrary, callable_from_numba
 from agd_kernels.cpu.pointers import PointerType, as_integer
 from agd_kernels.cpu.target import PANEL_VECTORS, VECTOR_BYTES
 
@@ -57,6 +57,28 @@ class Code:
         lows = [j + side for j in range(self.lanes) if not j & half for side in (0, self.lanes)]
         return self.shuffle(a, b, lows), self.shuffle(a, b, [j + half for j in lows])
 
+    def transposed(self, square: Sequence[ir.Value]) -> list[ir.Value]:
+        vectors, run = list(square), self.lanes // 2
+        while run:
+            for i in range(self.lanes):
+                if not i & run:
+                    vectors[i], vectors[i + run] = self.exchange(vectors[i], vectors[i + run], run)
+            run //= 2
+        return vectors
+
+    def on_stack(self, size: int) -> Scalars:
+        """Room for `size` bytes."""
+        room = cgutils.alloca_once(self.builder, self.vector, size // VECTOR_BYTES)
+        return Scalars(self, self.builder.bitcast(room, self.scalar.as_pointer()))
+
+    def prefetch(self, address: ir.Value) -> None:
+        """Start to fetch a cache line. The address need not be valid."""
+        flag, byte = ir.IntType(32), BYTE.as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
+        for_reading, into_l1, data = flag(0), flag(3), flag(1)
+        self.builder.call(function, [self.builder.bitcast(address, byte), for_reading, into_l1, data])
+
     def load(self, address: ir.Value, kind: ir.Type) -> ir.Value:
         return self.builder.load(self.builder.bitcast(address, kind.as_pointer()), align=1)
 
@@ -85,6 +107,12 @@ class Code:
             for position in self.loop(stop, start, size):
                 yield position, size
             start = stop
+
+    def parts(self, rows: Index) -> Iterator[tuple[Index, int]]:
+        """Cover a panel's first `rows` rows, all at once or else by single vectors, giving (row, vectors)."""
+        vectors = self.least((rows + (self.lanes - 1)) // self.lanes, PANEL_VECTORS)
+        for first, count in self.cover(vectors, (PANEL_VECTORS, 1)):
+            yield first * self.lanes, count
 
     def set_bits(self, word: Index) -> Iterator[Index]:
         """Loop over the positions of the bits that are set, lowest first."""
@@ -255,6 +283,17 @@ class Scalars:
         code, start = self.code, self + offset
         return Lanes(code, [code.load(start.at(v * code.lanes), code.vector) for v in range(vectors)])
 
+    def read_first(self, offset: Index, count: Index) -> Lanes:
+        """One vector, with zeros after its first `count` lanes. The memory under those is not touched."""
+        code, address = self.code, self.code.builder.bitcast(self.at(offset), self.code.vector.as_pointer())
+        lanes = Lanes(code, [code.vector([float(lane) for lane in range(code.lanes)])])
+        (wanted,), (zeros,) = (lanes < code.real(count, 1)).vectors, code.constant(0, 1).vectors
+        operands = address, ir.IntType(32)(1), wanted, zeros
+        kind = ir.FunctionType(code.vector, [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{code.lanes}f{code.bits}.p0"
+        load = cgutils.get_or_insert_function(code.builder.module, kind, name)
+        return Lanes(code, [code.builder.call(load, operands)])
+
     def write(self, offset: Index | int, lanes: Lanes) -> None:
         start = self + offset
         for v, vector in enumerate(lanes.vectors):
@@ -289,35 +328,26 @@ class Words:
 
 
 class Units:
-    """Consecutive units of a panel."""
+    """Consecutive units of a panel, or the same few vectors of each."""
 
-    def __init__(self, code: Code, address: ir.Value) -> None:
-        self.code, self.scalars = code, Scalars(code, address)
+    def __init__(self, code: Code, address: ir.Value, vectors: int = PANEL_VECTORS) -> None:
+        self.code, self.scalars, self.vectors = code, Scalars(code, address), vectors
 
     def at(self, unit: Index | int) -> ir.Value:
         return self.scalars.at(self.code.index(unit) * (PANEL_VECTORS * self.code.lanes))
 
     def __add__(self, unit: Index | int) -> Units:
-        return Units(self.code, self.at(unit))
+        return Units(self.code, self.at(unit), self.vectors)
 
-    def read(self, unit: Index | int, first: int, vectors: int) -> Lanes:
-        return Scalars(self.code, self.at(unit)).read(first * self.code.lanes, vectors)
+    def part(self, offset: Index | int, vectors: int) -> Units:
+        """The vectors that start `offset` numbers further on."""
+        return Units(self.code, self.scalars.at(offset), vectors)
 
     def __getitem__(self, unit: Index | int) -> Lanes:
-        return self.read(unit, 0, PANEL_VECTORS)
+        return Scalars(self.code, self.at(unit)).read(0, self.vectors)
 
     def __setitem__(self, unit: Index | int, lanes: Lanes) -> None:
         Scalars(self.code, self.at(unit)).write(0, lanes)
-
-
-def _define(body: Callable[..., None], function: ir.Function, kinds: list[type], bits: int) -> None:
-    # numba optimises a function again in each of its callers, so copies of a long one cost seconds.
-    function.attributes.add("noinline")
-    function.linkage = "linkonce_odr"
-    code = Code(ir.IRBuilder(function.append_basic_block()), bits)
-    pairs = zip(kinds, function.args, strict=True)
-    body(code, *(code.splat(value) if kind is Lanes else kind(code, value) for kind, value in pairs))
-    code.builder.ret_void()
 
 
 def emitted(body: Callable[..., None]) -> Any:
@@ -327,22 +357,37 @@ def emitted(body: Callable[..., None]) -> Any:
     """
     kinds = [p.annotation for p in inspect.signature(body, eval_str=True).parameters.values()][1:]
 
-    def call(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
-        given, arguments = signature.args[0], []
+    def declare(module: ir.Module, arguments: Sequence[ir.Type], real: Any) -> ir.Function:
+        kind = ir.FunctionType(ir.VoidType(), arguments)
+        return cgutils.get_or_insert_function(module, kind, f"agd.{body.__name__}.{real}")
+
+    @cache
+    def define(arguments: tuple[ir.Type, ...], real: Any) -> RawLibrary:
+        library = RawLibrary(body.__name__)
+        function = declare(library.create_ir_module(body.__name__), arguments, real)
+        # A copy in each caller would take seconds to compile.
+        function.attributes.add("noinline")
+        code = Code(ir.IRBuilder(function.append_basic_block()), real.bitwidth)
+        pairs = zip(kinds, function.args, strict=True)
+        body(code, *(code.splat(value) if kind is Lanes else kind(code, value) for kind, value in pairs))
+        code.builder.ret_void()
+        library.add_ir_module(function.module)
+        return library
+
+    def resolve(*given: Any) -> tuple[Any, Any]:
         real = next(kind.dtype for kind in given if isinstance(kind, PointerType))
-        for kind, source, value in zip(kinds, given, cgutils.unpack_tuple(builder, packed[0]), strict=True):
-            if not isinstance(source, PointerType):
-                value = context.cast(builder, value, source, real if kind is Lanes else types.int64)
-            arguments.append(as_integer(builder, value) if kind in (Table, Words) else value)
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(builder.module, kind, f"agd.{body.__name__}.{real}")
-        if function.is_declaration:
-            _define(body, function, kinds, real.bitwidth)
-        builder.call(function, arguments)
-        return context.get_dummy_value()
 
-    def typed(typing_context: Any, *arguments: Any) -> Any:
-        return types.void(types.StarArgTuple.from_types(arguments)), call
+        def write(context: Any, builder: ir.IRBuilder, values: list[ir.Value]) -> Any:
+            arguments = []
+            for kind, source, value in zip(kinds, given, values, strict=True):
+                if not isinstance(source, PointerType):
+                    value = context.cast(builder, value, source, real if kind is Lanes else types.int64)
+                arguments.append(as_integer(builder, value) if kind in (Table, Words) else value)
+            signature = tuple(argument.type for argument in arguments)
+            context.add_linking_libs([define(signature, real)])
+            builder.call(declare(builder.module, signature, real), arguments)
+            return context.get_dummy_value()
 
-    typed.__name__ = body.__name__
-    return intrinsic(typed)
+        return types.void, write
+
+    return callable_from_numba(body.__name__, resolve)

@@ -9,7 +9,8 @@ import numpy as np
 from agd_kernels.cpu import convolution
 from agd_kernels.cpu import job as jobs
 from agd_kernels.cpu.activations import activate
-from agd_kernels.cpu.compiling import compile_once, kernel
+from agd_kernels.cpu.compiling import compile_once
+from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import panel_rows, pointer, record
 from agd_kernels.cpu.pooling import pick, pool, spread
 from agd_kernels.cpu.stages import STAGE
@@ -77,12 +78,8 @@ def _forward(layout: Any, scratch: Any, state: Any) -> None:
             image = scratch + stage.z
         if stage.taps:
             pool(pooled, state + stage.choices, image, stage.windows, stage.outputs, stage.taps, stage.pitch)
-        activate(
-            pooled,
-            state + stage.slopes,
-            -(-stage.outputs * stage.pitch // panel_rows(state)),
-            stage.activation,
-        )
+        units = -(-stage.outputs * stage.pitch // panel_rows(state))
+        activate(pooled, state + stage.slopes, units, panel_rows(state), stage.activation)
         if number + 1 < layout.stage_count:
             after = _stage_at(layout, number + 1)
             _into_border(after, state + after.input, pooled)
@@ -139,7 +136,7 @@ def _pack_weights(job: Any, header: Any, scratch: Any) -> None:
                 convolution.clear_gradient(stage, scratch)
 
 
-@kernel(inline="always")
+@kernel
 def _run_images(job: Any, scratch: Any, rows: int, forward: bool) -> None:
     layout, unit = job.layout, panel_rows(scratch)
     entry, first, last = layer_at(layout, 0), _stage_at(layout, 0), _stage_at(layout, layout.stage_count - 1)

@@ -6,6 +6,9 @@ import numpy as np
 
 FORWARD, VALUE, GRADIENT, VJP, PRODUCT, MATRIX = range(6)
 
+# What a thread is called to do: the two phases of a JOB, or some ROW_JOBs.
+BLOCKS, SLICES, ROWS = range(3)
+
 # What the dense kernels ask of the image kernels.
 PACK_WEIGHTS, IMAGES_FORWARD, IMAGES_BACKWARD, ADD_GRADIENT = range(4)
 
@@ -77,6 +80,9 @@ JOB = np.dtype(
         *((name, np.float64) for name in ("factor", "offset", "delta", "scale", "penalty")),
     ]
 )
+
+# One row through one network. `first`, `second` and `slopes` have room for any layer, in whole units.
+ROW_JOB = np.dtype(integers("layers", "last", "theta", "z", "row", "first", "second", "slopes"))
 
 MAX_BLOCKS = 64
 # Rows of the Gauss-Newton matrix that a thread takes at a time: a multiple of every register tile.

@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from agd_kernels.cpu import losses
 from agd_kernels.cpu.activations import activate
-from agd_kernels.cpu.compiling import kernel
+from agd_kernels.cpu.job import MATRIX
+from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import panel_rows
 from agd_kernels.cpu.products import UNSCALED, combine, correlate, outer_product
 from agd_kernels.cpu.staging import fill, load_one_hot, load_panel
@@ -22,7 +25,9 @@ def forward(tile: Tile, layout: Any, theta: Any) -> None:
         combine(tile, layer.z, n, below.z, m + 1, theta + layer.weights, n, 1, False, UNSCALED)
         for p in range(tile.panels):
             panel = tile.start + p * tile.stride
-            activate(panel + layer.z, panel + layer.slopes, n, layer.activation)
+            activate(
+                panel + layer.z, panel + layer.slopes, n, tile.rows - p * panel_rows(theta), layer.activation
+            )
 
 
 @kernel
@@ -52,7 +57,7 @@ def backward(tile: Tile, layout: Any, theta: Any, out: Any, by_row: int) -> None
                 rows = out + (p * by_row + layer.weights * panel_rows(out))
                 outer_product(rows, a + p * tile.stride, m + 1, delta + p * tile.stride, n)
         else:
-            correlate(out + layer.weights, n, a, m + 1, delta, n, tile.panels, tile.stride)
+            correlate(out + layer.weights, n, a, m + 1, delta, n, tile.rows, tile.stride)
         if number > layout.lowest:
             combine(tile, below.delta, m, layer.delta, n, theta + layer.weights, 1, n, False, below.slopes)
 
@@ -62,27 +67,27 @@ def load_targets(panel: Any, job: Any, outputs: int, rows: int) -> None:
     """Bring in y and the rows' weights. Rows past the end weigh nothing."""
     targets, weights = panel + job.layout.targets, panel + job.layout.row_weights
     numbers = row_numbers(job.layout, panel)
+    computed = panel_rows(panel) if job.mode == MATRIX else rows
     if job.has_labels:
         load_one_hot(targets, outputs, job.y, numbers, rows)
     else:
-        load_panel(targets, outputs, job.y, numbers, rows)
+        load_panel(targets, outputs, job.y, numbers, computed)
     if job.weights.address:
         load_panel(weights, 1, job.weights, numbers, rows)
     else:
         fill(weights, 1, 1.0)
-        for row in range(rows, panel_rows(panel)):
-            weights[row] = 0
+    for row in range(rows, panel_rows(panel)):
+        weights[row] = 0
 
 
-@kernel
+@kernel(fastmath={"reassoc"})
 def panel_loss(panel: Any, job: Any, last: Any, rows: int) -> float:
     """Return Σ wξ, in float64, and leave ∂ξ/∂z in place of the targets."""
     weights, parts = panel + job.layout.row_weights, panel + job.layout.loss_parts
     losses.evaluate(job.loss, job.delta, panel + last.z, panel + job.layout.targets, last.outputs, parts)
     total = 0.0
     for row in range(rows):
-        loss = 0.0 + parts[row]
-        if job.loss == losses.CROSS_ENTROPY:
-            loss += math.log(0.0 + parts[panel_rows(panel) + row])
-        total += weights[row] * loss
+        total += np.float64(weights[row]) * parts[row]
+    for row in range(rows if job.loss == losses.CROSS_ENTROPY else 0):
+        total += weights[row] * math.log(np.float64(parts[panel_rows(panel) + row]))
     return total

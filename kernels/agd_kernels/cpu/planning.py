@@ -30,10 +30,14 @@ IMAGE_WORK_PER_PANEL = 400
 IMAGE_STATE_BYTES = 8 * 2**20
 # The most memory that partial results may take.
 PARTIALS_BYTES = 32 * 2**20
+# What else a panel costs, as so many weights: each number that is loaded, each unit, and the panel itself.
+LOAD_WORK, UNIT_WORK, PANEL_WORK = 16, 8, 64
+# Several times what a weight takes on a panel, forward and backward, on a slow processor.
+SLOWEST_SECONDS = 20e-9
 # In weights × panels. A launch is well under a second's work, so that Python soon sees Ctrl-C, and
 # a block is some microseconds' work, or handing it to another thread would cost more than it saves.
 LAUNCH_WORK = 2**27
-BLOCK_WORK = 2**11
+BLOCK_WORK = 2**12
 # Partial results are added on one thread unless there are more bytes of them than this.
 SLICE_BYTES = 2**17
 
@@ -72,10 +76,12 @@ class Plan:
         self.stages = Stages(windows, self.itemsize) if windows else None
         if self.stages is None:
             stages, grain, tile, image_step = (0, 0), unit, TILE_PANELS, 0
-            self.grain_work, memory.used = self.size, TILE_PANELS * stride
+            units, loaded = sum(layer.outputs for layer in dense), first.inputs + self.outputs
+            self.grain_work = self.size + LOAD_WORK * loaded + UNIT_WORK * units + PANEL_WORK
+            self.grain_products, memory.used = self.size, TILE_PANELS * stride
         else:
             stages, grain = (self.stages.records.ctypes.data, len(self.stages.records)), 1
-            self.grain_work = -(-(self.stages.multiplications + dense_size) // unit)
+            self.grain_work = self.grain_products = -(-(self.stages.multiplications + dense_size) // unit)
             tile, image_step = self._place_images(self.stages, memory, stride, dense_size)
         self.scratch_bytes = _whole_lines(memory.used * self.itemsize)
         lowest = 0 if self.size > dense_size else 1
@@ -107,11 +113,18 @@ class Plan:
         memory.numbers((images - 1) * state.used)
         return images, state.used
 
+    def most_seconds(self, rows: int) -> float:
+        """More than one thread needs for these rows."""
+        return -(-rows // self.layout.grain) * self.grain_work * SLOWEST_SECONDS
+
     def splits(self, rows: int, mode: int) -> list[Split]:
         """One for each launch."""
         most, grain = LAUNCH_WORK // self.grain_work, self.layout.grain
         if mode == MATRIX:
-            most = min(4 * most // self.size, PARTIALS_BYTES // (self.size * UNIT_BYTES)) // self.outputs
+            most = (
+                min(4 * LAUNCH_WORK // self.size**2, PARTIALS_BYTES // (self.size * UNIT_BYTES))
+                // self.outputs
+            )
         grains = -(-rows // grain)
         count = -(-grains // max(most, 2))
         edges = [min(rows, k * grains // count * grain) for k in range(count + 1)]
@@ -120,7 +133,7 @@ class Plan:
     def _split(self, first_row: int, rows: int, mode: int) -> Split:
         grains, step = -(-rows // self.layout.grain), _whole_lines(self.size * self.itemsize)
         # Each block costs a pass over the weights, so the more blocks, the more rows each must have.
-        passes = grains * self.grain_work // self.size
+        passes = grains * self.grain_products // self.size
         wanted = max(2, min(passes // 5, 8), min(passes // 32, MAX_BLOCKS))
         allowed = min(grains, grains * self.grain_work // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
         blocks = 1 << max(1, min(wanted, allowed)).bit_length() - 1

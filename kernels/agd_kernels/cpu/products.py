@@ -4,10 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from agd_kernels.cpu.compiling import kernel
 from agd_kernels.cpu.emit import Code, Index, Scalars, Units, Variable, emitted
+from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import panel_rows
-from agd_kernels.cpu.target import PANEL_VECTORS, REGISTERS, UNIT_BYTES
+from agd_kernels.cpu.target import PANEL_VECTORS, REGISTERS, UNIT_BYTES, VECTOR_BYTES
 from agd_kernels.cpu.tiles import Tile
 
 UNSCALED = -1
@@ -17,12 +17,17 @@ CORRELATED_INPUTS = (6, 3, 1) if REGISTERS == 32 else (3, 1)
 CORRELATED_OUTPUTS = (4, 2, 1)
 
 # `combine` keeps 12 kB of terms in L1 while a block of weights, which stays in L2, streams past.
-BLOCK_TERMS = 12288 // UNIT_BYTES
+BLOCK_TERMS = 20000 // UNIT_BYTES
 BLOCK_OUTPUTS = 256
 # `correlate` keeps a few inputs in L1 and walks along the rows of the result. Taller stripes, which
 # walk down its columns, measured 3% slower on 784-256-10.
 STRIPE_INPUTS = 12
 STRIPE_OUTPUTS = 16
+TURNED_INPUTS = (6, 2, 1)
+TURNED_VECTORS = (4, 2, 1) if REGISTERS == 32 else (2, 1)
+TURNED_BYTES = 24576
+TURNED_ROWS_PER_INPUT = 6
+UNROLL = 2
 
 
 @emitted
@@ -32,6 +37,7 @@ def _combine_panel(
     count: Index,
     terms: Units,
     depth: Index,
+    rows: Index,
     weights: Scalars,
     term_step: Index,
     out_step: Index,
@@ -39,21 +45,24 @@ def _combine_panel(
     slopes: Units,
     scale: Index,
 ) -> None:
-    for first, size in code.cover(count, COMBINED_UNITS):
-        sums = [Variable(code.constant(0)) for _ in range(size)]
-        with code.when(add, 1):
+    for row, vectors in code.parts(rows):
+        for first, size in code.cover(count, COMBINED_UNITS):
+            results, factors = out.part(row, vectors) + first, slopes.part(row, vectors) + first
+            sums = [Variable(code.constant(0, vectors)) for _ in range(size)]
+            with code.when(add, 1):
+                for o, total in enumerate(sums):
+                    total.set(results[o])
+            columns = [weights + (first + o) * out_step for o in range(size)]
+            for k in code.loop(depth):
+                term = terms.part(row, vectors)[k]
+                code.prefetch(columns[0].at(k * term_step + out_step * 16))
+                for column, total in zip(columns, sums, strict=True):
+                    total.add_product(column.splat(k * term_step, vectors), term)
+            with code.when(scale, 1):
+                for o, total in enumerate(sums):
+                    total.set(total.get() * factors[o])
             for o, total in enumerate(sums):
-                total.set((out + first)[o])
-        columns = [weights + (first + o) * out_step for o in range(size)]
-        for k in code.loop(depth):
-            term = terms[k]
-            for column, total in zip(columns, sums, strict=True):
-                total.add_product(column.splat(k * term_step), term)
-        with code.when(scale, 1):
-            for o, total in enumerate(sums):
-                total.set(total.get() * (slopes + first)[o])
-        for o, total in enumerate(sums):
-            (out + first)[o] = total.get()
+                results[o] = total.get()
 
 
 @kernel
@@ -85,6 +94,7 @@ def combine(
                     min(BLOCK_OUTPUTS, count - o),
                     panel + (terms + k * unit),
                     end - k,
+                    tile.rows - p * unit,
                     weights + (k * term_step + o * out_step),
                     term_step,
                     out_step,
@@ -113,26 +123,25 @@ def _correlate_tile(
     out: Scalars,
     out_step: Index,
     a: Units,
-    rows: int,
+    height: int,
     b: Units,
-    columns: int,
-    panels: Index,
+    width: int,
+    rows: Index,
     stride: Index,
 ) -> None:
-    # A small tile keeps a sum for each vector of the panel, or it would wait on too few chains.
-    together = PANEL_VECTORS if rows * columns * PANEL_VECTORS <= REGISTERS - 4 else 1
-    sums = [[Variable(code.constant(0, together)) for _ in range(columns)] for _ in range(rows)]
-    for panel in code.loop(panels):
-        left, right = (Units(code, units.scalars.at(panel * stride)) for units in (a, b))
-        for first in range(0, PANEL_VECTORS, together):
-            inputs = [left.read(i, first, together) for i in range(rows)]
-            for o in range(columns):
-                delta = right.read(o, first, together)
-                for i in range(rows):
+    sums = [[Variable(code.constant(0, 1)) for _ in range(width)] for _ in range(height)]
+    unit = PANEL_VECTORS * code.lanes
+    for row in code.loop(code.least(rows, unit), step=code.lanes):
+        for panel in code.loop((rows - row + (unit - 1)) // unit):
+            left, right = (units.part(panel * stride + row, 1) for units in (a, b))
+            inputs = [left[i] for i in range(height)]
+            for o in range(width):
+                delta = right[o]
+                for i in range(height):
                     sums[i][o].add_product(inputs[i], delta)
-    for i, row in enumerate(sums):
-        totals = [total.get().folded() for total in row]
-        for o in range(0, columns, code.lanes):
+    for i, line in enumerate(sums):
+        totals = [total.get().folded() for total in line]
+        for o in range(0, width, code.lanes):
             _add_lane_sums(code, out + (out_step * i + o), totals[o : o + code.lanes])
 
 
@@ -145,27 +154,73 @@ def _correlate_stripe(
     inputs: Index,
     b: Units,
     outputs: Index,
-    panels: Index,
+    rows: Index,
     stride: Index,
 ) -> None:
-    for i, rows in code.cover(inputs, CORRELATED_INPUTS):
-        for o, columns in code.cover(outputs, CORRELATED_OUTPUTS):
+    for i, height in code.cover(inputs, CORRELATED_INPUTS):
+        for o, width in code.cover(outputs, CORRELATED_OUTPUTS):
             _correlate_tile(
-                code, out + (i * out_step + o), out_step, a + i, rows, b + o, columns, panels, stride
+                code, out + (i * out_step + o), out_step, a + i, height, b + o, width, rows, stride
             )
+
+
+@emitted
+def _correlate_turned(
+    code: Code,
+    out: Scalars,
+    out_step: Index,
+    a: Units,
+    inputs: Index,
+    b: Units,
+    outputs: Index,
+    rows: Index,
+    stride: Index,
+) -> None:
+    """With b transposed, outputs lie along the lanes, and no lanes have to be summed."""
+    turned, unit = code.on_stack(TURNED_BYTES), PANEL_VECTORS * code.lanes
+    for row in code.loop(rows, step=code.lanes):
+        source = b.part(row // unit * (stride - unit) + row, 1)
+        for o in code.loop(outputs, step=code.lanes):
+            square = code.transposed([(source + o)[j].folded() for j in range(code.lanes)])
+            for j, vector in enumerate(square):
+                code.store(turned.at((row + j) * outputs + o), vector)
+    for i, height in code.cover(inputs, TURNED_INPUTS):
+        for vector, width in code.cover(outputs // code.lanes, TURNED_VECTORS):
+            targets = [out + ((i + k) * out_step + vector * code.lanes) for k in range(height)]
+            for target in targets:
+                for line in range(0, width * code.lanes, 512 // code.bits):
+                    code.prefetch(target.at(line))
+            sums = [Variable(code.constant(0, width)) for _ in targets]
+            for first in code.loop(rows, step=unit):
+                panel = Scalars(code, (a + i).at(0)) + first // unit * stride
+                for row in code.loop(code.least(rows - first, unit), step=UNROLL):
+                    for u in range(UNROLL):
+                        deltas = turned.read((first + row + u) * outputs + vector * code.lanes, width)
+                        for k, total in enumerate(sums):
+                            total.add_product((panel + row).splat(k * unit + u, width), deltas)
+            for target, total in zip(targets, sums, strict=True):
+                target.write(0, target.read(0, width) + total.get())
 
 
 @kernel
 def correlate(
-    out: Any, out_step: int, a: Any, inputs: int, b: Any, outputs: int, panels: int, stride: int
+    out: Any, out_step: int, a: Any, inputs: int, b: Any, outputs: int, rows: int, stride: int
 ) -> None:
     """out[i·out_step + o] += the sum of a[i] b[o] over the rows of the tile."""
-    unit = panel_rows(out)
+    unit, lanes = panel_rows(out), panel_rows(out) // PANEL_VECTORS
+    turned = outputs - outputs % lanes if rows < TURNED_ROWS_PER_INPUT * inputs else 0
+    room = TURNED_BYTES // (TURNED_VECTORS[0] * VECTOR_BYTES)
+    for p in range(0, -(-rows // unit), room // unit):
+        count = min(rows - p * unit, room - room % unit)
+        step = room // (count + -count % lanes) * TURNED_VECTORS[0] * lanes
+        for o in range(0, turned, step):
+            left, right = a + p * stride, b + (p * stride + o * unit)
+            _correlate_turned(out + o, out_step, left, inputs, right, min(step, turned - o), count, stride)
     for i in range(0, inputs, STRIPE_INPUTS):
-        for o in range(0, outputs, STRIPE_OUTPUTS):
-            rows, columns = min(STRIPE_INPUTS, inputs - i), min(STRIPE_OUTPUTS, outputs - o)
+        for o in range(turned, outputs, STRIPE_OUTPUTS):
+            height, width = min(STRIPE_INPUTS, inputs - i), min(STRIPE_OUTPUTS, outputs - o)
             corner = out + (i * out_step + o)
-            _correlate_stripe(corner, out_step, a + i * unit, rows, b + o * unit, columns, panels, stride)
+            _correlate_stripe(corner, out_step, a + i * unit, height, b + o * unit, width, rows, stride)
 
 
 @emitted

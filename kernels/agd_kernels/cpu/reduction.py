@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from agd_kernels.cpu.compiling import kernel
 from agd_kernels.cpu.job import MATRIX_STRIPE, VALUE
+from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import panel_rows, pointer
 from agd_kernels.cpu.products import correlate
 from agd_kernels.cpu.tiles import layer_at
@@ -32,7 +32,7 @@ def sum_slice(job: Any, number: int, penalised: Any, out: Any, partials: int) ->
         if penalty:
             squares += _sum_of_squares(weights, count)
         if job.mode != VALUE:
-            for block in range(split.blocks):
+            for block in range(1, split.blocks):
                 partial = pointer(partials + block * split.partial_step, out) + start
                 for j in range(count):
                     sums[j] += partial[j]
@@ -52,5 +52,5 @@ def square_slice(job: Any, number: int, out: Any, roots: Any) -> None:
     for stripe in range(stripes - 1 - number, -1, -job.split.slices):
         top, bottom = stripe * MATRIX_STRIPE, min(size, (stripe + 1) * MATRIX_STRIPE)
         for p in range(0, panels, layout.tile):
-            tile, count = roots + p * stride, min(layout.tile, panels - p)
+            tile, count = roots + p * stride, min(layout.tile, panels - p) * unit
             correlate(out + top * size, size, tile + top * unit, bottom - top, tile, bottom, count, stride)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from agd_kernels.cpu.compiling import kernel
-from agd_kernels.cpu.emit import BYTE, Code, Index, Lanes, Units, Words, emitted
+from agd_kernels.cpu.emit import BYTE, INDEX, Code, Index, Lanes, Units, Words, emitted
+from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import panel_rows, pointer
 from agd_kernels.cpu.target import PANEL_VECTORS
 
@@ -41,31 +41,36 @@ def multiply(values: Any, factors: Any, count: int) -> None:
         values[j] *= factors[j]
 
 
-def _transposed(code: Code, vectors: list[ir.Value]) -> list[ir.Value]:
-    vectors, run = list(vectors), code.lanes // 2
-    while run:
-        for i in range(code.lanes):
-            if not i & run:
-                vectors[i], vectors[i + run] = code.exchange(vectors[i], vectors[i + run], run)
-        run //= 2
-    return vectors
-
-
 @emitted
-def _transpose_square(
-    code: Code, units: Units, columns: Index, numbers: Words, address: Index, row_step: Index, itemsize: Index
+def _load_vector(
+    code: Code,
+    units: Units,
+    columns: Index,
+    numbers: Words,
+    address: Index,
+    row_step: Index,
+    column_step: Index,
+    itemsize: Index,
+    in_squares: Index,
 ) -> None:
-    """Fill one vector of each unit from contiguous rows. `columns` is a multiple of the vector's length."""
+    """Fill one vector of each unit. The first `in_squares` columns are contiguous, and whole vectors."""
     builder = code.builder
     starts = (address + numbers[row] * row_step for row in range(code.lanes))
     rows = [builder.inttoptr(start.value, BYTE.as_pointer()) for start in starts]
-    for size, stored in ((code.bits // 8, code.vector), (1, ir.VectorType(BYTE, code.lanes))):
+    for size, number in ((code.bits // 8, code.scalar), (1, BYTE)):
+        stored = ir.VectorType(number, code.lanes)
         with code.when(itemsize, size):
-            for column in code.loop(columns, step=code.lanes):
+            for column in code.loop(in_squares, step=code.lanes):
                 square = [code.load(builder.gep(row, [(column * size).value]), stored) for row in rows]
                 square = [builder.uitofp(row, code.vector) if size == 1 else row for row in square]
-                for j, vector in enumerate(_transposed(code, square)):
+                for j, vector in enumerate(code.transposed(square)):
                     code.store((units + column).at(j), vector)
+            for column in code.loop(columns, start=in_squares):
+                vector, offset = stored(ir.Undefined), (column * column_step).value
+                for lane, row in enumerate(rows):
+                    value = code.load(builder.gep(row, [offset]), number)
+                    vector = builder.insert_element(vector, value, INDEX(lane))
+                code.store(units.at(column), builder.uitofp(vector, code.vector) if size == 1 else vector)
 
 
 @kernel
@@ -76,19 +81,13 @@ def read_number(source: Any, address: int, like: Any) -> Any:
 
 @kernel
 def load_panel(out: Any, columns: int, source: Any, numbers: Any, rows: int) -> None:
-    """Copy the rows with these numbers, a unit for each column. The rest of the panel is zero."""
-    unit, lanes = panel_rows(out), panel_rows(out) // PANEL_VECTORS
-    address, row_step, column_step = source.address, source.row_step, source.column_step
-    if rows < unit:
-        fill(out, columns, 0.0)
+    """Copy the rows with these numbers, a unit for each column, as far as the end of their last vector."""
+    lanes, step, size = panel_rows(out) // PANEL_VECTORS, source.column_step, source.itemsize
+    in_squares = columns - columns % lanes if step == size else 0
     for first in range(0, rows, lanes):
-        done = columns - columns % lanes if first + lanes <= rows and column_step == source.itemsize else 0
-        if done:
-            _transpose_square(out + first, done, numbers + first, address, row_step, source.itemsize)
-        for row in range(first, min(rows, first + lanes)):
-            start = address + numbers[row] * row_step
-            for column in range(done, columns):
-                out[column * unit + row] = read_number(source, start + column * column_step, out)
+        _load_vector(
+            out + first, columns, numbers + first, source.address, source.row_step, step, size, in_squares
+        )
 
 
 @kernel

@@ -5,6 +5,7 @@ once, and the choice of layer belongs to the host program. The results are the s
 """
 
 import threading
+import time
 from functools import cache
 from typing import Any
 
@@ -19,7 +20,19 @@ from agd_kernels.cpu.pointers import call_function, pointer, record
 
 MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS
 
-_pool_in_use = threading.Lock()
+# When other programs keep the cores busy, waiting for a thread of the pool costs a time slice: 4 ms for
+# a job of 0.1 ms. After such a stall, short jobs stay on the calling thread for many times as long.
+SHORT_SECONDS = 5e-3
+STALL_SECONDS = 1e-3
+SHUNNED_STALLS = 20
+
+
+class _Pool:
+    lock = threading.Lock()
+    shunned_until = 0.0
+
+
+_pool = _Pool()
 
 
 def _launch(
@@ -48,14 +61,19 @@ def _launcher() -> Any:
     return compile_once(numba.njit, signature, _launch, "threading", parallel=True, nogil=True)
 
 
-def run(work: int, job: int, workspace: int, *vectors: Any) -> float:
+def run(work: int, job: int, workspace: int, patience: float, *vectors: Any) -> float:
     """Do the job with the C function at `work`, and return its share of f.
 
-    The vectors are θ, v, the result and the index of rows. As bytes they have one type for every dtype.
+    One thread would take less than `patience` seconds. The vectors are θ, v, the result and the index of
+    rows. As bytes they have one type for every dtype.
     """
-    if agd_kernels.forked or not _pool_in_use.acquire(blocking=False):
-        return _launcher()(work, job, workspace, 1, *vectors)
+    launch, start = _launcher(), time.perf_counter()
+    short = patience < SHORT_SECONDS
+    if agd_kernels.forked or (short and start < _pool.shunned_until) or not _pool.lock.acquire(False):
+        return launch(work, job, workspace, 1, *vectors)
     try:
-        return _launcher()(work, job, workspace, MOST_THREADS, *vectors)
+        return launch(work, job, workspace, MOST_THREADS, *vectors)
     finally:
-        _pool_in_use.release()
+        _pool.lock.release()
+        if short and (seconds := time.perf_counter() - start) > patience + STALL_SECONDS:
+            _pool.shunned_until = start + SHUNNED_STALLS * min(seconds, 2 * SHORT_SECONDS)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agd_kernels.cpu.compiling import kernel
 from agd_kernels.cpu.job import LAYER
+from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import pointer, record
 
 LAYER_BYTES = LAYER.itemsize
@@ -14,6 +14,7 @@ LAYER_BYTES = LAYER.itemsize
 class Tile(NamedTuple):
     start: Any  # points at the first panel
     panels: int
+    rows: int  # that are computed; past the end of their last vector, a panel may hold anything
     stride: int
 
 

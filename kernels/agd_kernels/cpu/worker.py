@@ -8,8 +8,10 @@ import numpy as np
 
 from agd_kernels.cpu import job as jobs
 from agd_kernels.cpu import losses
-from agd_kernels.cpu.compiling import compile_once, kernel
-from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PRODUCT, VALUE, VJP
+from agd_kernels.cpu.compiling import compile_once
+from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PRODUCT, ROW_JOB, VALUE, VJP
+from agd_kernels.cpu.linking import kernel
+from agd_kernels.cpu.one_row import predict_row
 from agd_kernels.cpu.passes import backward, forward, load_targets, panel_loss, tangent
 from agd_kernels.cpu.pointers import call_function, panel_rows, pointer, record, take_ticket
 from agd_kernels.cpu.reduction import square_slice, sum_slice
@@ -31,10 +33,13 @@ def _load_tile(job: Any, header: Any, tile: Tile, first: int, rows: int) -> None
     for p in range(tile.panels):
         panel, count = tile.start + p * tile.stride, min(unit, rows - p * unit)
         numbers, start = row_numbers(job.layout, panel), first + p * unit
-        for row in range(count):
-            numbers[row] = index[start + row] if job.indexed else start + row
+        # The last row fills the rest of the panel, where it will weigh nothing.
+        for row in range(unit):
+            numbers[row] = start + min(row, count - 1)
+        for row in range(unit if job.indexed else 0):
+            numbers[row] = index[numbers[row]]
         if not job.image_worker:
-            load_panel(panel + entry.z, entry.outputs, job.X, numbers, count)
+            load_panel(panel + entry.z, entry.outputs, job.X, numbers, min(unit, tile.rows - p * unit))
             if job.factor != 1 or job.offset != 0:
                 rescale(panel + entry.z, entry.outputs, job.factor, job.offset)
     _ask_images(job, header, tile.start, jobs.IMAGES_FORWARD, rows)
@@ -59,7 +64,9 @@ def _start_backward(job: Any, tile: Tile, column: int) -> None:
 def _run_tile(job: Any, header: Any, scratch: Any, start: int, rows: int, partial: Any) -> float:
     """Do the job's work on `rows` of its rows from `start` on, and return their Σ wξ."""
     layout, mode, unit = job.layout, job.mode, panel_rows(scratch)
-    tile, last = Tile(scratch, -(-rows // unit), layout.stride), layer_at(layout, layout.last)
+    panels, last = -(-rows // unit), layer_at(layout, layout.last)
+    # The matrix is a product of whole panels.
+    tile = Tile(scratch, panels, panels * unit if mode == MATRIX else rows, layout.stride)
     theta, first, total = pointer(header[jobs.THETA], scratch), job.split.first_row + start, 0.0
     _load_tile(job, header, tile, first, rows)
     forward(tile, layout, theta)
@@ -84,10 +91,10 @@ def _run_tile(job: Any, header: Any, scratch: Any, start: int, rows: int, partia
     return total
 
 
-@kernel(inline="always")
+@kernel
 def _run_block(job: Any, header: Any, scratch: Any, block: int, partial: Any) -> float:
     layout, split, sums_gradient = job.layout, job.split, job.mode in (GRADIENT, VJP, PRODUCT)
-    for j in range(layout.size if sums_gradient else 0):
+    for j in range(layout.size if sums_gradient and block else 0):
         partial[j] = 0
     every = -(-split.rows // layout.grain)
     first = block * every // split.blocks
@@ -102,37 +109,44 @@ def _run_block(job: Any, header: Any, scratch: Any, block: int, partial: Any) ->
     return job.scale * total
 
 
+@kernel
+def _take_tasks(job: Any, workspace: int, phase: int, thread: int, like: Any) -> None:
+    split, header, partials = job.split, pointer(workspace, np.int64), workspace + jobs.HEADER_BYTES
+    shares, out = pointer(header + jobs.SHARES, np.float64), pointer(header[jobs.OUT], like)
+    scratch, packed = pointer(workspace + split.scratch + thread * split.scratch_step, like), False
+    while True:
+        task = take_ticket(header + jobs.NEXT_TASK)
+        if task >= (split.blocks if phase == jobs.BLOCKS else split.slices):
+            return
+        if phase == jobs.BLOCKS:
+            if not packed:
+                _ask_images(job, header, scratch, jobs.PACK_WEIGHTS, task)
+                packed = True
+            # The first block adds straight to the result.
+            partial = (
+                pointer(partials + task * split.partial_step, like) if task or job.mode == MATRIX else out
+            )
+            shares[task] = _run_block(job, header, scratch, task, partial)
+        elif job.mode == MATRIX:
+            square_slice(job, task, out, pointer(partials, like))
+        else:
+            penalised = pointer(header[jobs.DIRECTION], like)
+            shares[split.blocks + task] = sum_slice(job, task, penalised, out, partials)
+
+
 @cache
 def worker(dtype: np.dtype) -> Any:
-    """Return the C function work(job, workspace, phase, thread) for this dtype."""
-    real = dtype.type
+    """Return the C function work(job, workspace, phase, thread) for this dtype.
 
-    def work(address: int, workspace: int, phase: int, thread: int) -> None:
-        job, header, partials = (
-            record(address, JOB),
-            pointer(workspace, np.int64),
-            workspace + jobs.HEADER_BYTES,
-        )
-        split, shares, out = (
-            job.split,
-            pointer(header + jobs.SHARES, np.float64),
-            pointer(header[jobs.OUT], real),
-        )
-        scratch, packed = pointer(workspace + split.scratch + thread * split.scratch_step, real), False
-        while True:
-            task = take_ticket(header + jobs.NEXT_TASK)
-            if task >= (split.slices if phase else split.blocks):
-                return
-            if phase == 0:
-                if not packed:
-                    _ask_images(job, header, scratch, jobs.PACK_WEIGHTS, task)
-                    packed = True
-                partial = pointer(partials + task * split.partial_step, real)
-                shares[task] = _run_block(job, header, scratch, task, partial)
-            elif job.mode == MATRIX:
-                square_slice(job, task, out, pointer(partials, real))
-            else:
-                penalised = pointer(header[jobs.DIRECTION], real)
-                shares[split.blocks + task] = sum_slice(job, task, penalised, out, partials)
+    For single rows it is work(jobs, count, ROWS, 0).
+    """
+    real, step = dtype.type, ROW_JOB.itemsize
+
+    def work(address: int, argument: int, phase: int, thread: int) -> None:
+        if phase == jobs.ROWS:
+            for number in range(argument):
+                predict_row(record(address + number * step, ROW_JOB), pointer(0, real))
+        else:
+            _take_tasks(record(address, JOB), argument, phase, thread, pointer(0, real))
 
     return compile_once(numba.cfunc, "void(int64, int64, int64, int64)", work, dtype.name)
