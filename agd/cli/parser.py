@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from agd import __version__
-from agd.training import choice, hidden
+
+# The names in agd.training.choice, which --help does not wait for. A test holds the two equal.
+METHODS = ("auto", "gd", "lbfgs", "bfgs", "newton-cg", "gauss-newton", "lm", "adam")
 
 
 class Parser(argparse.ArgumentParser):
@@ -87,7 +89,7 @@ def _training(command: argparse.ArgumentParser) -> None:
         metavar="LAYERS",
         help="the hidden layers, such as 64,64 or conv32x5,pool2,conv64,pool2,128; 0 is a linear model",
     )
-    add("--method", choices=choice.NAMES, default="auto", help="the solver's method (default: auto)")
+    add("--method", choices=METHODS, default="auto", help="the solver's method (default: auto)")
     add("--loss", choices=("squared", "huber"), help="for numbers; huber resists outliers (default: squared)")
     add("--seed", type=_seed, default=0, metavar="N", help="for the held-out rows and the start (default: 0)")
     add("--max-time", type=_seconds, metavar="S", help="stop after this many seconds of training")
@@ -178,6 +180,8 @@ def _json(command: argparse.ArgumentParser) -> None:
 
 
 def _hidden(text: str) -> list[str]:
+    from agd.training import hidden
+
     try:
         return hidden.parse(text)
     except ValueError as error:

@@ -92,9 +92,7 @@ def _connected(address: str | None) -> Iterator[None]:
             yield
         return
     # Dask logs a traceback for each fault that is reported here in one line.
-    log = logging.getLogger("distributed")
-    level = log.level
-    log.setLevel(logging.CRITICAL)
+    logging.disable(logging.CRITICAL)
     try:
         with _client(address) as client, connection.naming_loss(client):
             if not client.nthreads():
@@ -103,7 +101,7 @@ def _connected(address: str | None) -> Iterator[None]:
     except (KilledWorker, RuntimeError) as error:
         raise OSError(str(error)) from error
     finally:
-        log.setLevel(level)
+        logging.disable(logging.NOTSET)
 
 
 def _client(address: str) -> Any:
