@@ -1,31 +1,34 @@
 """Train neural networks and minimise smooth functions, with no learning rate to tune."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from agd import plot
-from agd.loading import load
-from agd.nn.layers import Conv, Dense, MaxPool
-from agd.nn.losses import Huber
-from agd.nn.network import Network, mlp
-from agd.nn.objective import objective
-from agd.optimize import (
-    LBFGS,
-    Backtracking,
-    Bounds,
-    ExactSearch,
-    GaussNewton,
-    Result,
-    Status,
-    Wolfe,
-    least_squares,
-    minimize,
-)
-from agd.training.adam import Adam
-from agd.training.model import Model
-from agd.training.train import train
+# At once, since it must see every fork that follows.
+import agd_kernels  # noqa: F401
 
 if TYPE_CHECKING:
+    from agd import plot
     from agd.estimators import MLPClassifier, MLPRegressor
+    from agd.loading import load
+    from agd.nn.layers import Conv, Dense, MaxPool
+    from agd.nn.losses import Huber
+    from agd.nn.network import Network, mlp
+    from agd.nn.objective import objective
+    from agd.optimize import (
+        LBFGS,
+        Backtracking,
+        Bounds,
+        ExactSearch,
+        GaussNewton,
+        Result,
+        Status,
+        Wolfe,
+        least_squares,
+        minimize,
+    )
+    from agd.training.adam import Adam
+    from agd.training.model import Model
+    from agd.training.train import train
 
 __version__ = "0.1.0"
 
@@ -56,14 +59,32 @@ __all__ = [
     "train",
 ]
 
+# The rest are in agd.optimize.
+_MODULES = {
+    "Adam": "training.adam",
+    "Conv": "nn.layers",
+    "Dense": "nn.layers",
+    "Huber": "nn.losses",
+    "MLPClassifier": "estimators",
+    "MLPRegressor": "estimators",
+    "MaxPool": "nn.layers",
+    "Model": "training.model",
+    "Network": "nn.network",
+    "load": "loading",
+    "mlp": "nn.network",
+    "objective": "nn.objective",
+    "train": "training.train",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """The estimators bring in scikit-learn, which takes a second, so they wait until they are asked for."""
-    if name in ("MLPClassifier", "MLPRegressor"):
-        from agd import estimators
-
-        return getattr(estimators, name)
-    raise AttributeError(f"module 'agd' has no attribute {name!r}")
+    """A name loads on first use: scikit-learn takes a second, and `agd --help` needs no NumPy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'agd' has no attribute {name!r}")
+    if name == "plot":
+        return import_module("agd.plot")
+    globals()[name] = getattr(import_module(f"agd.{_MODULES.get(name, 'optimize')}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
