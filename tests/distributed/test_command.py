@@ -11,6 +11,7 @@ import pytest
 
 from agd import load
 from agd.cli import parts, parts_reading
+from tests.backends import BACKENDS, Unavailable
 from tests.distributed.tools import assert_close, write_parts
 
 PARTS = "parts/*.parquet"
@@ -104,6 +105,19 @@ def test_a_warm_start_encodes_as_its_model_does(command, boxes):
     assert (new.theta != old.theta).any()
     assert report["rmse"] < 0.2 * report["baseline_rmse"]
     assert "--target differs" in command("train", PARTS, "--init", "first.agd", "--target", "width").mistake
+
+
+@pytest.mark.parametrize("name", ["cuda", "cuda-emulated"])
+def test_on_a_gpu(command, boxes, name):
+    try:
+        gpu = BACKENDS[name]()
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    command.callback = lambda record: record.iteration == 2
+    expected = command("train", PARTS, *NUMBERS, "--json").report
+    with gpu.context():
+        report = command("train", PARTS, *NUMBERS, "--json", "--device", "cuda").report
+    assert (report["backend"], report["rmse"]) == ("cuda", pytest.approx(expected["rmse"], rel=1e-4))
 
 
 def test_a_checkpoint_refuses_files_that_changed(command, boxes):

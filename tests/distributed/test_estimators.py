@@ -1,5 +1,10 @@
 """The estimators on Dask arrays and frames, under the local scheduler."""
 
+import threading
+import weakref
+
+import dask
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -88,6 +93,23 @@ def test_scaling_never_sees_the_rows_of_the_first_fold(validation):
     for scaling, values in ((fit.encoding.inputs, X), (fit.encoding.targets, Y)):
         np.testing.assert_allclose(scaling.mean, np.delete(values, rows, axis=0).mean(axis=0), 1e-9)
         np.testing.assert_allclose(scaling.deviation, np.delete(values, rows, axis=0).std(axis=0), 1e-9)
+
+
+def test_a_fit_and_a_score_hold_few_chunks_at_once():
+    alive, most, lock = weakref.WeakValueDictionary(), [], threading.Lock()
+
+    def read(part):
+        with lock:
+            alive[part] = chunk = np.c_[table(20, part)[:2]]
+            most.append(len(alive))
+        return chunk
+
+    rows = da.concatenate([da.from_delayed(dask.delayed(read)(k), (20, 5), float) for k in range(40)])
+    with dask.config.set(num_workers=2):
+        fitted = agd.MLPRegressor(**{**SHORT, "max_iter": 3}).fit(rows[:, :3], rows[:, 3:], validation=0.2)
+        assert fitted.score(rows[:, :3], rows[:, 3:]) > 0
+    assert max(most) <= 15
+    assert not alive
 
 
 def test_the_network_and_C_are_chosen():

@@ -66,6 +66,15 @@ def test_C_is_chosen_and_auto_never_picks_adam(monkeypatch):
         agd.train(NET, chunked(X, 400), Y, method="adam")
 
 
+def test_a_convolutional_network_on_bytes_is_trained_by_the_solver():
+    images = np.random.default_rng(0).integers(4, size=(60, 4, 4), dtype=np.uint8)
+    net, labels = agd.Network((4, 4, 1), [agd.Conv(2, 3), agd.Dense(2)]), images[:, 0, 0] > 1
+    options = {"loss": "cross_entropy", "C": 100.0, "max_iter": 3, "backend": "array"}
+    model = agd.train(net, chunked(images, 25), chunked(labels, 40), **options)
+    assert_close(model.theta, agd.train(net, images, labels, method="lbfgs", **options).theta, 1e-4)
+    np.testing.assert_array_equal(model.predict(chunked(images, 60)).compute(), model.predict(images))
+
+
 def test_a_warm_start_keeps_the_classes():
     first = agd.train(CLASSIFIER, X, NAMES, **SHORT)
     some = NAMES != "low"
