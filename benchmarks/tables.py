@@ -1,4 +1,7 @@
-"""Reading and encoding a CSV beside pandas' `read_csv`, the memory of `agd predict`, and `agd --help`."""
+"""Reading and encoding a CSV beside pandas' `read_csv`, the memory of `agd predict`, and `agd --help`.
+
+Name `numbers` or `mixed` to measure only that table.
+"""
 
 import subprocess
 import sys
@@ -79,8 +82,9 @@ def measure(name: str, table: pd.DataFrame) -> list[str]:
 
 if __name__ == "__main__":
     print(f"{processor()}, pandas {pd.__version__}")
+    chosen = [make for make in (numbers, mixed) if make.__name__ in sys.argv[1:] or not sys.argv[1:]]
     print_table(
         ["1,000,000 × 20", "read_csv", "Read and encode", "Over 100,000 rows", "Peak of predict on each"],
-        (measure(make.__name__, make(np.random.default_rng(0))) for make in (numbers, mixed)),
+        (measure(make.__name__, make(np.random.default_rng(0))) for make in chosen),
     )
     print(f"\nagd --help: {duration(race({'help': lambda: agd('--help')})['help'])}")

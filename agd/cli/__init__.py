@@ -1,5 +1,7 @@
 """The `agd` command. A subcommand is a module, imported only when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -12,6 +14,9 @@ from agd.cli.parser import parse
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
+    if argv is None:
+        # Python would spend a few tenths of a second collecting numba's objects as it exits.
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: notice(f"warning: {message}")

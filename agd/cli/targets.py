@@ -136,9 +136,11 @@ def read_targets(targets: Sequence[Target], task: str | None, of_images: bool) -
         two_values = low < high and ((values == low) | (values == high)).all()
         if not two_values and not (of_images and (values % 1 == 0).all()):
             return values, False
-    labels = _in_one_spelling(target.labels())
-    _check_classes(target, pd.unique(labels).tolist())
-    return labels, True
+    codes, distinct = pd.factorize(target.labels())
+    if is_text(distinct) and len(distinct) <= limits.MOST_CLASSES:
+        distinct = _in_one_spelling(distinct, np.bincount(codes))
+    _check_classes(target, pd.unique(distinct).tolist())
+    return distinct[codes], True
 
 
 def class_numbers(target: Target, classes: Labels) -> tuple[NDArray[np.intp], list[Any]]:
@@ -184,26 +186,21 @@ def _spelling(label: Any) -> str:
     return folded(str(label)).rstrip(".\0")
 
 
-def _in_one_spelling(labels: Labels) -> Labels:
+def _in_one_spelling(distinct: Labels, counts: NDArray[np.intp]) -> Labels:
     """`Yes` and `yes.` are one class, as they are one category. The commonest spelling names it."""
-    if not is_text(labels):
-        return labels
-    codes, distinct = pd.factorize(labels)
-    if len(distinct) > limits.MOST_CLASSES:
-        return labels
     names: dict[str, str] = {}
     merged = distinct.copy()
-    for code in np.argsort(-np.bincount(codes), kind="stable"):
+    for code in np.argsort(-counts, kind="stable"):
         label = str(distinct[code])
         # As labels, 1.1 and 1.10 differ, and NA may be one.
         key = category_key(label) if any(map(str.isalpha, label)) and not NUMBER.fullmatch(label) else ""
         merged[code] = names.setdefault(key, label) if key else label
     if not (changed := merged != distinct).any():
-        return labels
+        return distinct
     notice(
         f"The labels {listed(distinct[changed].tolist())} are taken as {listed(merged[changed].tolist())}."
     )
-    return merged[codes]
+    return merged
 
 
 def _check_classes(target: Target, classes: list[Any]) -> None:

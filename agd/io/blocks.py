@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 from collections.abc import Iterator
 from itertools import islice
 from typing import IO, NamedTuple
@@ -10,12 +11,21 @@ from typing import IO, NamedTuple
 SAMPLE_LINES = 200
 FEWEST_SAMPLE_LINES = 10
 SAMPLE_BYTES = 100_000
+HEAD_BYTES = 2**21
 
 
 class Block(NamedTuple):
     content: bytes
     first_line: int  # from 1
     is_last: bool
+    # If given, the block is this whole file, and `content` is only its beginning.
+    path: str | None = None
+
+    def all_content(self) -> bytes:
+        if self.path is None:
+            return self.content
+        with open(self.path, "rb") as file:
+            return next(blocks(file, None)).content
 
     def lines(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8")
@@ -40,6 +50,17 @@ def blocks(file: IO[bytes], size: int | None) -> Iterator[Block]:
             pending, line = pending[end:], line + count
         pending += more
     yield Block(_line_feeds(pending), line, True)
+
+
+def whole_block(path: str, file: io.BufferedReader) -> Block:
+    """A long file is left on disk, where pandas can parse it on several threads."""
+    if os.path.isfile(path) and file.seekable():
+        head = file.read(HEAD_BYTES)
+        lines = head[: head.rfind(b"\n") + 1].removeprefix(codecs.BOM_UTF8)
+        if file.peek(1) and lines.count(b"\n") >= FEWEST_SAMPLE_LINES and _line_feeds(lines) == lines:
+            return Block(lines, 1, True, os.path.abspath(path))
+        file.seek(0)
+    return next(blocks(file, None))
 
 
 def _line_feeds(content: bytes) -> bytes:

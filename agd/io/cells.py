@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from agd.io.layout import GAP_WORDS, NUMBER
 
-# A column's kind is judged from this many of its cells, evenly spaced.
-SAMPLE_CELLS = 1000
+# A column's kind is judged from this many of its cells, in evenly spaced runs.
+SAMPLE_CELLS, SAMPLE_RUNS = 1000, 50
 # So many different numbers for each different word make a column of numbers, however common the words.
 NUMBERS_PER_WORD = 10
 
@@ -97,12 +97,22 @@ def is_gap(cell: str, gaps: Collection[str] = GAP_WORDS) -> bool:
 
 def sample(column: pd.Series, gaps: Collection[str] = GAP_WORDS) -> list[str]:
     """Return some of the cells that hold something."""
-    some = column.iloc[:: len(column) // SAMPLE_CELLS + 1]
+    some = _spread_over(column)
     if 2 * some.isna().sum() > len(some):
-        column = column.dropna()
-        some = column.iloc[:: len(column) // SAMPLE_CELLS + 1]
+        some = _spread_over(column.dropna())
     cells = map(tidy, some.dropna().tolist())
     return [cell for cell in cells if not is_gap(cell, gaps)]
+
+
+def _spread_over(column: pd.Series) -> pd.Series:
+    """To take every nth cell, Arrow would first join all the pieces of a long column."""
+    if len(column) <= SAMPLE_CELLS:
+        return column
+    run = SAMPLE_CELLS // SAMPLE_RUNS
+    starts = np.linspace(0, len(column) - run, SAMPLE_RUNS, dtype=int)
+    return pd.Series(
+        [cell for start in starts for cell in column.array[start : start + run].tolist()], dtype=object
+    )
 
 
 def mostly_numbers(cells: list[str]) -> bool:

@@ -2,6 +2,8 @@
 
 import datetime
 import re
+from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -30,7 +32,7 @@ class AmbiguousDate(CellError):
 
 def holds_dates(column: pd.Series, cells: list[str]) -> bool:
     """`cells` are a sample of the column."""
-    return column.dtype.kind == "M" or 2 * sum(map(_is_date, cells)) > len(cells) or _are_times(cells)
+    return column.dtype.kind == "M" or _most(_is_date, cells) or _most(_CLOCK.fullmatch, cells)
 
 
 def days(column: pd.Series, name: str, day_first: bool | None) -> tuple[NDArray[np.float64], bool | None]:
@@ -45,7 +47,7 @@ def days(column: pd.Series, name: str, day_first: bool | None) -> tuple[NDArray[
     if len(rest := np.flatnonzero(np.isnan(values))):
         # Codes are given out in order, so each one's first row is where their running maximum reaches it.
         rows = np.searchsorted(np.maximum.accumulate(codes), rest)
-        times = _are_times(sample(column))
+        times = _most(_CLOCK.fullmatch, sample(column))
         values[rest], day_first = _spelt_otherwise(distinct[rest].tolist(), rows, name, day_first, times)
     return np.append(values, np.nan)[codes], day_first
 
@@ -70,8 +72,8 @@ def _is_date(cell: str) -> bool:
     return any(form.fullmatch(cell) for form in (_YEAR_FIRST, _YEAR_LAST, _WORDED))
 
 
-def _are_times(cells: list[str]) -> bool:
-    return 2 * sum(bool(_CLOCK.fullmatch(cell)) for cell in cells) > len(cells)
+def _most(test: Callable[[str], object], cells: list[str]) -> bool:
+    return 2 * sum(count for cell, count in Counter(cells).items() if test(cell)) > len(cells)
 
 
 def _order(cells: list[str], rows: NDArray[np.intp], name: str, known: bool | None) -> bool | None:

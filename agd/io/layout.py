@@ -117,7 +117,7 @@ def _is_word(cell: str) -> bool:
 def _split_best(lines: list[str]) -> tuple[str, list[Row]]:
     """The separator that splits most lines and frees the most numbers; failing all, runs of spaces."""
     best, most = None, 0
-    for separator in SEPARATORS:
+    for separator in filter("".join(lines).__contains__, SEPARATORS):
         rows = list(split_rows(lines, separator))
         numbers = sum(len(row.numbers) for row in rows)
         splits = [len(row.cells) > 1 for row in rows if row.width]

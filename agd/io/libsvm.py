@@ -42,10 +42,11 @@ def is_libsvm(block: Block) -> bool:
 
 
 def read_libsvm(source: str, block: Block) -> SparseRows:
-    if (read := _read(block.content)) is not None:
+    content = block.all_content()
+    if (read := _read(content)) is not None:
         return SparseRows(source, *read)
     # scikit-learn does not say which line it refused.
-    lines, first = block.content.split(b"\n"), block.first_line
+    lines, first = content.split(b"\n"), block.first_line
     while (half := len(lines) // 2) > 0:
         sound = _read(b"\n".join(lines[:half])) is not None
         lines, first = (lines[half:], first + half) if sound else (lines[:half], first)

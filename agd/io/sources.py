@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 
 from agd.io import binary_tables
-from agd.io.blocks import blocks
+from agd.io.blocks import blocks, whole_block
 from agd.io.cells import USUAL_GAPS, Gaps, mostly_numbers
 from agd.io.layout import find_column_layout, find_layout
 from agd.io.libsvm import SparseRows, is_libsvm, read_libsvm
@@ -90,7 +90,7 @@ def _parts(
             yield replace(table, notes=(*notes, *table.notes))
     else:
         with open(argument, "rb") as file:
-            rest = blocks(file, None if whole else PART_BYTES)
+            rest = iter([whole_block(argument, file)]) if whole else blocks(file, PART_BYTES)
             every = chain([first := next(rest)], rest)
             if JSON_START.match(first.content):
                 raise ValueError(f"{argument} is JSON, which is not read; save the table as CSV")

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -98,32 +99,46 @@ class _Text:
         return any(re.match(r"0\d", row.cell(column)) for row in islice(self._records(), SAMPLE_LINES))
 
     def _parse(self, **options: Any) -> pd.DataFrame:
-        separator = self.layout.separator
+        separator, above = self.layout.separator, self._first_line - 1
+        # pandas would count a name that is quoted over two lines as one line.
+        quotes = (line.count(b'"') for line in islice(io.BytesIO(self.block.content), above))
+        path = None if self.block.path is None or any(count % 2 for count in quotes) else self.block.path
         try:
             with warnings.catch_warnings():
                 # Columns of mixed types and long rows are found later, with their lines.
                 warnings.simplefilter("ignore", (pd.errors.DtypeWarning, pd.errors.ParserWarning))  # type: ignore[arg-type]
                 return pd.read_csv(
-                    self._data(),
+                    path or self._data(),
+                    skiprows=above if path else 0,
+                    compression=None,
                     sep=r"\s+" if separator == SPACES else separator,
                     # Without a column to spare, pandas cuts short a long row that starts one of its chunks.
                     names=range(self.layout.cells + 1),
                     index_col=False,
                     skip_blank_lines=False,
-                    skipinitialspace=True,
+                    skipinitialspace=path is None or self._is_padded,
                     **options,
                 )
         except pd.errors.ParserError as error:
             if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
-                raise self._long_row(self._record(int(found[1]) - 1)) from None
+                raise self._long_row(self._record(int(found[1]) - 1 - (above if path else 0))) from None
             raise _OpenQuote(f"{self.source} cannot be split into cells; is a quote left open?") from None
 
     @property
     def _first_line(self) -> int:
         return max(self.layout.first_line, self.block.first_line)
 
+    @property
+    def _is_padded(self) -> bool:
+        """Skipping spaces slows pandas by half. Any that come only later are taken off cell by cell."""
+        return any(f"{before} ".encode() in self.block.content for before in (self.layout.separator, "\n"))
+
+    @cached_property
+    def _content(self) -> bytes:
+        return self.block.all_content()
+
     def _data(self) -> io.BytesIO:
-        data = io.BytesIO(self.block.content)
+        data = io.BytesIO(self._content)
         for _ in range(self._first_line - self.block.first_line):
             data.readline()
         return data

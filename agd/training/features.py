@@ -1,7 +1,7 @@
 """How the columns of a data frame become a network's inputs.
 
-A feature `read`s its column as one value a row and `expand`s some of those into inputs. There NaN stands
-for a gap or a new category, and is filled with the input's mean. pandas is loaded only once a frame comes.
+A feature `read`s its column as one value a row and `expand`s some of those into inputs. For a gap or a new
+category these are their `fill`, the training mean. pandas is loaded only once a frame comes.
 """
 
 import math
@@ -41,10 +41,9 @@ class Number:
 
         return cells.numbers(column, self.name)
 
-    def expand(self, values: Numbers, out: Numbers) -> None:
+    def expand(self, values: Numbers, fill: Numbers, out: Numbers) -> None:
         out[0] = values
-        if self.flagged:
-            out[1] = np.isnan(values)
+        _fill_gaps(np.isnan(values), self.flagged, fill, out)
 
 
 @dataclass(frozen=True)
@@ -69,14 +68,13 @@ class Date:
 
         return dates.days(column, self.name, self.day_first)[0]
 
-    def expand(self, values: Numbers, out: Numbers) -> None:
+    def expand(self, values: Numbers, fill: Numbers, out: Numbers) -> None:
         out[0] = values
         for number, cycle in enumerate(self.cycles):
             turns = values / PERIODS[cycle]
             phase = (2 * math.pi * (turns - np.floor(turns))).astype(np.float32)
             out[2 * number + 1], out[2 * number + 2] = np.sin(phase), np.cos(phase)
-        if self.flagged:
-            out[-1] = np.isnan(values)
+        _fill_gaps(np.isnan(values), self.flagged, fill, out)
 
 
 @dataclass(frozen=True)
@@ -107,9 +105,9 @@ class Categories:
         known, keys = self._positions, [*map(category_key, cells), ""]
         return np.array([known.get(key, known.get(key.casefold(), -1)) for key in keys], dtype=np.intp)
 
-    def expand(self, values: NDArray[np.intp], out: Numbers) -> None:
+    def expand(self, values: NDArray[np.intp], fill: Numbers, out: Numbers) -> None:
         np.equal(np.arange(len(self.values))[:, None], values, out=out)
-        out[:, values < 0] = np.nan
+        _fill_gaps(values < 0, False, fill, out)
 
 
 @dataclass(frozen=True)
@@ -175,13 +173,14 @@ class Features:
         widths = [len(feature.inputs) for feature in self.columns]
         ends = zip(self.columns, np.cumsum(widths), widths, strict=True)
         places = [slice(end - width, end) for feature, end, width in ends if feature.needed]
+        constant = np.repeat([not feature.needed for feature in self.columns], widths)
 
         def expand(rows: Any) -> Numbers:
             length = len(range(count)[rows]) if isinstance(rows, slice) else len(rows)
-            inputs = np.full((len(fill), length), np.nan)
+            inputs = np.empty((len(fill), length))
+            inputs[constant] = fill[constant, None]
             for feature, column, place in zip(self.needed, values, places, strict=True):
-                feature.expand(column[rows], inputs[place])
-            np.copyto(inputs, fill[:, None], where=np.isnan(inputs))
+                feature.expand(column[rows], fill[place], inputs[place])
             return inputs.T
 
         return LazyRows((count, len(fill)), expand)
@@ -194,6 +193,13 @@ class Features:
             if frame.shape[1] == len(features):
                 return [position for position, feature in enumerate(features) if feature.needed]
         raise ValueError(f"X has {frame.shape[1]} columns, but the model was trained on {len(self.columns)}")
+
+
+def _fill_gaps(gaps: NDArray[np.bool_], flagged: bool, fill: Numbers, out: Numbers) -> None:
+    if gaps.any():
+        out[:, gaps] = fill[:, None]
+    if flagged:
+        out[-1] = gaps
 
 
 def is_frame(X: Any) -> bool:

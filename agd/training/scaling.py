@@ -44,14 +44,18 @@ class Scaling:
                     yield values, np.repeat(weights[rows[span]], values.shape[0] // len(rows[span]))
 
         low, high = np.full(columns, np.inf), np.full(columns, -np.inf)
-        for values, _ in chunks():
+        # A lone column is gathered once. It is no larger than `rows`.
+        kept = list(chunks()) if X.ndim == 1 else None
+        for values, _ in kept or chunks():
             xp = array_namespace(values)
             low = np.minimum(low, to_host(xp.min(values, axis=0)))
             high = np.maximum(high, to_host(xp.max(values, axis=0)))
         # Squares of the values themselves could overflow or vanish.
         peak = np.maximum(high, -low)
         peak[peak == 0] = 1
-        mean, deviation = _pooled([_moments(values / from_host(peak, values), w) for values, w in chunks()])
+        mean, deviation = _pooled(
+            [_moments(values / from_host(peak, values), w) for values, w in kept or chunks()]
+        )
         # 0.1 + 0.2 beside 0.3 is one value.
         constant = high / peak - low / peak <= 4 * np.finfo(np.float64).eps
         mean, deviation = np.where(constant, low, mean * peak), np.where(constant, 0, deviation * peak)

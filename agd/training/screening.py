@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from agd.io import cells, dates
 from agd.io.names import find_columns, listed
-from agd.training import limits
+from agd.training import limits, threads
 from agd.training.features import (
     FREE_TEXT,
     NUMBERING,
@@ -65,14 +65,17 @@ def learn(
     names = [str(name) for name in frame.columns]
     find_columns(names, names, "X")
     categorical, numeric = _positions(hints.categorical, names), _positions(hints.numeric or (), names)
-    screen, learnt = _Screen(rows, weights, hints.day_first), []
-    for position, (name, (_, column)) in enumerate(zip(names, frame.items(), strict=True)):
+    screen, columns = _Screen(rows, weights, hints.day_first), [column for _, column in frame.items()]
+
+    def learn_column(position: int) -> Learnt:
+        name, column = names[position], columns[position]
         if position in categorical:
-            learnt.append(screen.categories(name, column, may_identify=False))
-        elif position in numeric:
-            learnt.append(screen.number(name, column, may_identify=False))
-        else:
-            learnt.append(screen.column(name, column, hints.numeric is not None and len(names) > 1))
+            return screen.categories(name, column, may_identify=False)
+        if position in numeric:
+            return screen.number(name, column, may_identify=False)
+        return screen.column(name, column, hints.numeric is not None and len(names) > 1)
+
+    learnt: list[Learnt] = threads.mapped(learn_column, range(len(names)), len(frame))
     features = Features(tuple(each.feature for each in learnt), named and has_names(frame))
     if not features.names:
         reasons = {each.feature.reason for each in learnt if isinstance(each.feature, Unused)}
@@ -148,9 +151,12 @@ class _Screen:
         if len(spellings) == 1:
             return Learnt(Unused(name, "empty" if "" in spellings else "a constant"))
         feature = Categories(name, tuple(spellings[key] for key in sorted(spellings)))
-        values = feature.positions(distinct.tolist())[codes]
-        shares = np.bincount(values[self.rows], None if self.weights is None else self.weights[self.rows])
-        return Learnt(feature, values, _flags(shares / shares.sum()))
+        positions = feature.positions(distinct.tolist())
+        if self.weights is not None:
+            counts = np.bincount(codes[self.rows] + 1, self.weights[self.rows])
+        # A cell that only the held-out rows have counts for nothing.
+        shares = np.bincount(np.roll(positions, 1)[: len(counts)].clip(0), counts, len(feature.values))
+        return Learnt(feature, positions[codes], _flags(shares / shares.sum()))
 
     def _present(self, values: Numbers) -> Rows:
         gaps = np.isnan(values)

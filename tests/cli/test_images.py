@@ -194,11 +194,11 @@ def test_mapped_data_is_never_held_in_memory(agd, layout, monkeypatch):
     layouts = {"bytes": X, "channels first": np.moveaxis(X, 3, 1), "big-endian": X.astype(">i2")}
     X = layouts.get(layout, X.reshape(8000, -1))
     flags = "--labels", "y.npy", "--hidden", 0, "--task", "classification", "--max-time", 0.3, "-o", "model"
-    # The first, on a few rows, loads the kernels and the libraries.
-    for rows in (90, 8000):
-        np.save("y.npy", y[:rows])
-        np.save(name := f"{rows}.npy", X[:rows])
-        if rows > 90:
+    np.save("y.npy", y)
+    # The first run loads the libraries, and takes the workspace that the kernels keep for each thread.
+    for name in ("first.npy", "second.npy"):
+        np.save(name, X)
+        if name == "second.npy":
             tracemalloc.start()
         ran = [agd("train", name, *flags), agd("evaluate", "model", name, *flags[:2])]
     peak = tracemalloc.get_traced_memory()[1]

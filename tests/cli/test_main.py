@@ -4,6 +4,8 @@ import sys
 import numpy as np
 
 from agd import __version__
+from agd.cli import parser
+from agd.training import choice
 
 
 def test_demo(agd, whole_fits):
@@ -31,7 +33,11 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "--target" in run.stdout
     assert "agd.cli.parser" in loaded
-    assert not loaded & {"numba", "pandas", "sklearn", "scipy", "matplotlib", "cupy"}
+    assert not loaded & {"numpy", "numba", "pandas", "sklearn", "scipy", "matplotlib", "cupy"}
+
+
+def test_the_flag_offers_every_method():
+    assert parser.METHODS == choice.NAMES
 
 
 def test_a_table_from_a_pipe_and_a_reader_that_leaves(agd, boxes):

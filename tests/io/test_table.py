@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from agd.io import sources
+from agd.io import blocks, sources
 from agd.io.cells import USUAL_GAPS, Gaps
 from agd.io.sources import read_parts, read_table
 
@@ -295,3 +295,20 @@ def test_a_large_last_row_is_data(read, last):
 def test_other_totals_are_refused(read, rest):
     with pytest.raises(ValueError, match=r"line 12, column 'region': .* looks like a row of totals"):
         read(REGIONS + rest)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("header", ["", "a,b,y\n", '"a\n(kg)",b,y\n'])
+def test_a_long_file_that_pandas_opens_itself_is_read_the_same(read, monkeypatch, form, header):
+    def outcome(text):
+        try:
+            table = read(FORMS[form](text))
+            return table.names, everything(table), table.place(-1), table.typed(1).tolist()
+        except ValueError as error:
+            return str(error)
+
+    texts = header + BODY * 30, header + BODY * 30 + "1,2,3,4,5,6\n" + BODY
+    monkeypatch.setattr(blocks, "SAMPLE_LINES", 12)
+    expected = list(map(outcome, texts))
+    monkeypatch.setattr(blocks, "HEAD_BYTES", 500)
+    assert list(map(outcome, texts)) == expected

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import agd
+from agd.training import chunks, threads
 from agd.training.features import Categories, Constant, Date, Number, Unused
 from agd.training.scaled import prepare
 
@@ -155,3 +156,21 @@ def test_the_encoding_is_saved(model, tmp_path):
     loaded = agd.load(tmp_path / "model")
     assert loaded._encoding.features == model._encoding.features
     np.testing.assert_array_equal(loaded.predict(FRAME), model.predict(FRAME))
+
+
+def test_threads_change_nothing(monkeypatch):
+    expected = inputs(FRAME)
+    monkeypatch.setattr(threads, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 100)
+    np.testing.assert_allclose(inputs(FRAME), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="column 'size'"):
+        inputs(FRAME.assign(size=np.inf, version=np.inf))
+
+
+def test_a_categorys_mean_is_its_share_of_the_training_weight():
+    colour = FRAME.colour.where(FRAME.new).replace("red", " Blue")
+    weights = np.arange(300) % 4
+    fit = prepare(colour.to_frame(), Y, False, sample_weight=weights)
+    kinds = colour.replace(" Blue", "blue").fillna("")[fit.learnt_from]
+    shares = pd.Series(weights)[fit.learnt_from].groupby(kinds).sum()
+    np.testing.assert_allclose(fit.encoding.inputs.mean, shares / shares.sum())
