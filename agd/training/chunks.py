@@ -11,6 +11,7 @@ from array_api_compat import array_namespace, device
 from numpy.typing import NDArray
 
 from agd.arrays import Array
+from agd.training import threads
 
 CHUNK_VALUES = 2**20
 # However large the images, a chunk has rows for the kernels' vectors and threads.
@@ -69,6 +70,9 @@ def converted(X: Array, convert: Callable[[Array], Array]) -> Array:
                 raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from None
             return np.memmap(file, first.dtype, "r", shape=shape)
     result = np.empty(shape, first.dtype)
-    for span in spans(X):
+
+    def fill(span: slice) -> None:
         result[span] = convert(X[span])
+
+    threads.mapped(fill, spans(X), len(X))
     return result
