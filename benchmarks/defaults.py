@@ -124,11 +124,8 @@ def plain_sets(count: int) -> Iterator[tuple[str, bool, list[Split]]]:
 
 
 def uci(count: int) -> None:
-    def row(name: str) -> list[str]:
-        return [name, *(score(contenders[each], uci_splits(name, count)).timed() for each in names)]
-
-    contenders, names = models(False), ["agd", "MLP, L-BFGS", "Boosting"]
-    print_table(["RMSE", *names], map(row, ["concrete", "energy", "yacht", "kin8nm"]))
+    names, model = ["concrete", "energy", "yacht", "kin8nm"], models(False)["agd"]
+    print_table(["Data", "RMSE"], ([name, score(model, uci_splits(name, count)).timed()] for name in names))
 
 
 def plain(count: int) -> None:
