@@ -14,6 +14,8 @@ MOST_FOOTER_ROWS = 3
 MOST_COLUMNS_TO_ADD, MOST_ROWS_TO_SEARCH = 20, 1000
 # Among fewer rows, one may well be the sum of the others by chance.
 FEWEST_ROWS_TO_ADD = 8
+# So is the last of 1, 2, 4, …, 1024, nearly. Without a label, no row may be this much of the total.
+LARGEST_SHARE = 0.45
 # Cells are saved as they are shown, rounded, while their total was taken before that.
 ROUNDING = 1e-3
 
@@ -77,11 +79,11 @@ def _adds_up(table: Table, row: int) -> bool:
     if not labelled and row < FEWEST_ROWS_TO_ADD:
         return False
     columns = [table.frame[column] for column in range(min(table.width, MOST_COLUMNS_TO_ADD))]
-    verdicts = [_is_sum(column, row, table.decimal) for column in columns]
+    verdicts = [_is_sum(column, row, table.decimal, 1 if labelled else LARGEST_SHARE) for column in columns]
     return any(verdicts) and (labelled or verdicts.count(True) >= verdicts.count(False))
 
 
-def _is_sum(column: pd.Series, row: int, decimal: str) -> bool | None:
+def _is_sum(column: pd.Series, row: int, decimal: str, largest_share: float) -> bool | None:
     """None if the cell is no number."""
     [total] = cells.numbers_or_infinity(column.iloc[row : row + 1], decimal)
     if not np.isfinite(total):
@@ -89,7 +91,7 @@ def _is_sum(column: pd.Series, row: int, decimal: str) -> bool | None:
     # The first rows spare most columns from being read whole.
     for rows in (min(row, FEWEST_ROWS_TO_ADD), row):
         above = cells.numbers_or_infinity(column.iloc[:rows], decimal)
-        if (np.abs(above) >= abs(total)).any():
+        if (np.abs(above) >= largest_share * abs(total)).any():
             return False
     return bool(total and abs(np.nansum(above / total) - 1) <= ROUNDING)
 

@@ -289,6 +289,10 @@ def test_a_large_last_row_is_data(read, last):
     assert len(read(REGIONS + last)) == 11
 
 
+def test_sizes_that_double_are_no_totals(read):
+    assert len(read("n,bytes\n" + "".join(f"{2**k},{8 * 2**k}\n" for k in range(14)))) == 14
+
+
 @pytest.mark.parametrize(
     "rest", ["Total,54,,\n", "r0 Total,30,,\n" + "r1,1,1,1\n" * 5, "Subtotal,3,,\nr1,1,1,1\n"]
 )
