@@ -1,6 +1,6 @@
 """The one place that asks which library an array is from, and which kernels serve it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -12,6 +12,7 @@ from agd.arrays import Array, to_host
 from agd.nn.arguments import one_of
 from agd.nn.array_backend import ArrayBackend
 from agd_kernels.interface import Backend
+from agd_kernels.layers import Layers
 
 NAMES = ("auto", "array", "cpu", "cuda")
 
@@ -24,6 +25,17 @@ def choose(name: str, X: Array) -> tuple[Backend, Array]:
     if name == "array":
         return ArrayBackend(), X
     return _cpu(X) if name == "cpu" else _cuda(X)
+
+
+def is_for_cpu(array: Array) -> bool:
+    return bool(is_numpy_array(array))
+
+
+def row_predictor(networks: Sequence[tuple[Layers, Array]]) -> Callable[[Array], Array]:
+    """From one row to each network's outputs, for NumPy weights."""
+    from agd_kernels.cpu import CpuBackend
+
+    return CpuBackend().row_predictor(networks)
 
 
 def is_chunked(X: Any) -> bool:

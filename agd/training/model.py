@@ -21,6 +21,7 @@ from agd.training import probabilities, storage
 from agd.training.chunks import spans
 from agd.training.encoding import Encoding
 from agd.training.labels import Labels
+from agd.training.one_row import OneRow
 from agd.training.selection import PathRecord, Recipe
 from agd.training.storage import Description, Member
 
@@ -60,13 +61,19 @@ class Model:
         """The label of each column of `predict_proba`, or None for a regression."""
         return self._encoding.classes
 
-    @on_device_of("X")
     def predict(self, X: Array, return_std: bool = False) -> Any:
         """Return a label or the values for each row, shaped like the training y and on X's device.
 
         With `return_std`, also return the standard deviation of the networks' values: 0 for one network.
         For an X from Dask, this and the other methods return lazy Dask arrays.
         """
+        is_one_row = type(X) is np.ndarray and X.ndim == 2 and len(X) == 1
+        if is_one_row and not return_std and (values := self._one_row(X)) is not None:
+            return values
+        return self._predict(X, return_std)
+
+    @on_device_of("X")
+    def _predict(self, X: Array, return_std: bool) -> Any:
         if return_std:
             self._require_numbers("return_std")
             return self.predict(X), self._in_chunks(X, self._spread)
@@ -111,6 +118,10 @@ class Model:
     @cached_property
     def _members(self) -> tuple[Member, ...]:
         return Member(self.net, self.theta), *self._others
+
+    @cached_property
+    def _one_row(self) -> OneRow:
+        return OneRow(self._members, self._encoding, self._backend)
 
     def _described(self) -> tuple[Description, Tensors]:
         parts = self._members, self._recipes, self.loss, self.path, self.result, self._encoding
