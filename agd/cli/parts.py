@@ -121,14 +121,9 @@ def _first_read(paths: Sequence[str], arguments: Namespace, placed: ExitStack) -
     surveys, classes = surveyed(reader, paths, task)
     rows = replace(reader, encoding=replace(reader.encoding, classes=classes)).load(surveys)
     placed.enter_context(closing(rows))
-    names, encoding = (
-        columns.titles(columns.features),
-        Encoding(reader.encoding.flat, classes, columns=columns),
-    )
-    part = (
-        rows.weighted if arguments.validation else scaled.learning_part(rows, None, classes, arguments.seed)
-    )
-    encoding = scaled.learnt(rows, part, encoding, names)
+    names, seed = columns.titles(columns.features), arguments.seed
+    part = rows.weighted if arguments.validation else scaled.learning_part(rows, None, classes, seed)
+    encoding = scaled.learnt(rows, part, Encoding(reader.encoding.flat, classes, columns=columns), names)
     design = scaled.design_for(encoding, arguments.hidden, "auto")
     # This refuses layers that do not fit, and too many weights, before anything is said.
     design.networks(rows.rows)
@@ -159,18 +154,14 @@ def _scaled(source: Source, arguments: Namespace, placed: ExitStack) -> ChunkedD
 
 
 def _understood(source: Source, arguments: Namespace, files: int) -> tuple[dict[str, Any], list[str]]:
-    encoding, rows, dropped = (
-        source.encoding,
-        source.rows.rows,
-        sum(each.dropped_rows for each in source.surveys),
-    )
+    encoding, rows = source.encoding, source.rows.rows
+    dropped = sum(each.dropped_rows for each in source.surveys)
     columns, treatments = columns_of(encoding, source.design), _treatments(source)
     lines = [f"Read {counted(rows + dropped, 'row')} in {counted(files, 'file')} from {arguments.data}."]
     if arguments.init is None:
         left_out = columns.titles(columns.dropped)
-        lines += [f"Dropped, as asked: {listed(left_out, most=100)}."] * bool(left_out) + without_target(
-            dropped
-        )
+        lines += [f"Dropped, as asked: {listed(left_out, most=100)}."] * bool(left_out)
+        lines += without_target(dropped)
     else:
         lines += [f"Only the columns of {arguments.init} are used.", *_notes(source.surveys)]
     for target in pooled_targets(source.surveys, columns, arguments.data):

@@ -55,9 +55,8 @@ class Reader:
         """Each feature is one input, and gaps stay NaN."""
         features = Features(tuple(map(Number, columns.titles(columns.features))), bool(columns.names))
         unknown = np.full(len(columns.features), np.nan)
-        encoding = Encoding(
-            len(columns.targets) == 1, None, Scaling(unknown, unknown), None, columns, features
-        )
+        flat, scaling = len(columns.targets) == 1, Scaling(unknown, unknown)
+        encoding = Encoding(flat, inputs=scaling, columns=columns, features=features)
         return cls(encoding, Design(unknown.shape, len(columns.targets)), arguments)
 
     def surveys(self, paths: Sequence[str], task: str | None) -> list[Survey]:
@@ -158,11 +157,10 @@ def pooled_targets(surveys: Sequence[Survey], columns: Columns | None, source: s
     assert columns is not None
     rows, files = sum(each.rows for each in surveys), [each.values for each in surveys if each.rows]
     titles = [f"column {name!r}" for name in columns.named(columns.targets) if name]
+    titles = titles or replace(columns, names=None).titles(columns.targets)
     return [
         _Pooled(f"{source}, {title}", np.unique(np.concatenate(values)), rows)
-        for title, *values in zip(
-            titles or replace(columns, names=None).titles(columns.targets), *files, strict=True
-        )
+        for title, *values in zip(titles, *files, strict=True)
     ]
 
 
@@ -192,11 +190,9 @@ def _limit_classes(target: Target, classes: Labels) -> None:
 def _first_table(paths: Sequence[str], arguments: Namespace) -> Table:
     names, gaps = [name for name in arguments.target if not name.isdecimal()], Gaps(tuple(arguments.na))
     for path in paths:
+        parts = read_parts(path, arguments.header, names, gaps, decimal_mark(arguments))
         try:
-            is_table = open_data(path, None, arguments) is None
-            first = is_table and next(
-                read_parts(path, arguments.header, names, gaps, decimal_mark(arguments))
-            )
+            first = open_data(path, None, arguments) or next(parts)
         except ValueError as error:
             if _is_for_no_rows(error):
                 continue
