@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,11 @@ import pytest
 
 from agd import load
 from agd.cli import parts, parts_reading
+from agd.training import fitting
 from tests.backends import BACKENDS, Unavailable
 from tests.distributed.tools import assert_close, write_parts
 
+WHOLE_FIT = fitting.fit
 PARTS = "parts/*.parquet"
 NUMBERS = ("--target", "area", "--drop", "shape")
 
@@ -51,6 +54,15 @@ def test_the_report_is_that_of_the_table_in_one_file(command, boxes, flags):
         for name, scores in expected["targets"].items():
             assert report["targets"][name][key] == pytest.approx(scores[key], rel=0.02)
     assert load(report["model"])._encoding.columns == load(expected["model"])._encoding.columns
+
+
+def test_few_rows_choose_C_on_folds_that_are_all_scored(command, boxes, monkeypatch):
+    monkeypatch.setattr(fitting, "fit", partial(WHOLE_FIT, max_iter=3))
+    report = command("train", PARTS, *NUMBERS, "--hidden", "0", "--json").report
+    # Five folds hold out each row once.
+    assert (report["held_out_rows"], report["baseline_rmse"]) == (300, pytest.approx(boxes.area.std(ddof=0)))
+    assert report["rmse"] < 0.4 * report["baseline_rmse"]
+    assert len(load(report["model"]).path) > 2
 
 
 def test_text_files_with_columns_in_any_order_and_empty_ones(command, boxes):
