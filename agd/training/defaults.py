@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agd.nn.arguments import one_of
-from agd.nn.layers import Dense, Layer, Shape
+from agd.nn.layers import ACTIVATIONS, Dense, Layer, Shape
 from agd.nn.network import Network
 from agd.training import choice, hidden
 from agd.training.trial import Trial
-from agd_kernels.layers import ACTIVATIONS
 
 # Candidates, as their hidden layers and activation. On many rows Adam trains the larger ones cheaply.
 ON_FEW_ROWS = [("", "tanh"), ("32 32", "tanh"), ("64", "relu"), ("32 32 32", "silu")]

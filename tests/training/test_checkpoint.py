@@ -340,7 +340,7 @@ def test_data_is_known_by_its_values_alone(backend, tmp_path, monkeypatch):
         assert identity.of_data({"X": other}) != expected
 
 
-def test_labels_settings_and_lazy_arrays_are_told_apart():
+def test_labels_and_settings_are_told_apart():
     def text(value):
         return identity.of_settings({"value": value})["value"]
 
@@ -349,8 +349,6 @@ def test_labels_settings_and_lazy_arrays_are_told_apart():
     assert text([1, np.float64(0.5)]) == text((1.0, 0.5))
     assert text(agd.Bounds(np.zeros(2000))) != text(agd.Bounds(np.eye(1, 2000, 1000)[0]))
     assert text([0] * 500) != text([0] * 499 + [1])
-    lazy = pytest.importorskip("dask.array").from_array
-    assert text(lazy(X)) == text(lazy(X.copy())) != text(lazy(X + 1))
 
 
 def rewrite(path, change):

@@ -66,9 +66,6 @@ def _shortened(text: str) -> str:
 
 
 def _of_array(array: Array) -> str:
-    if hasattr(array, "__dask_graph__"):
-        # Dask names an array by a hash of what it is computed from.
-        return f"the Dask array {array.name}"
     array = detached(array) if is_array_api_obj(array) else np.asarray(array)
     shape, digest = tuple(array.shape), hashlib.sha256()
     step = max(1, CHUNK // max(1, math.prod(shape[1:])))
