@@ -11,11 +11,12 @@ DIGEST = """
 import hashlib
 import numpy as np
 import agd
-from tests.nn.cases import LARGE, LARGE_IMAGES
+from tests.nn.cases import LARGE, LARGE_IMAGES, case as make
 
 def digest(_=None):
     found = hashlib.sha256()
-    for case in (LARGE["many-rows"], LARGE["257"], LARGE_IMAGES["many-images"]):
+    shared_layers = make(agd.mlp([400, 400, 3]), 20)
+    for case in (shared_layers, LARGE["many-rows"], LARGE["257"], LARGE_IMAGES["many-images"]):
         f = agd.objective(case.net, case.X, case.y, loss=case.loss, C=case.C, sample_weight=case.weights)
         results = [*f.value_and_grad(case.theta), f.gauss_newton_product(case.theta, case.v)]
         if f.has_matrix and f.size < 500:

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import agd
-from agd_kernels.cpu import CpuBackend, planning, running
+from agd_kernels.cpu import CpuBackend, planning, running, threads
 from agd_kernels.layers import ACTIVATIONS
 from tests.backends import BACKENDS
 from tests.nn.cases import LARGE, LARGE_IMAGES, assert_close, case
@@ -67,13 +68,38 @@ def test_many_launches_and_slices_add_up(problem, monkeypatch):
     assert_matches_reference(problem)
 
 
+@pytest.mark.parametrize(
+    ("widths", "rows"), [([300, 512, 385, 130, 3], 1), ([785, 256, 10], 53), ([5, 513, 500, 129], 70)]
+)
+def test_threads_share_wide_layers_over_few_rows(widths, rows):
+    problem = case(agd.mlp(widths, "silu"), rows, weighted=True, C=5.0)
+    assert problem.on(CPU)._evaluator.gradients.records["split"]["steps"] > 0
+    assert_matches_reference(problem)
+
+
+def test_short_jobs_leave_a_stalled_pool_alone_for_a_while(monkeypatch):
+    now, used = [0.0], []
+
+    def stalling(work, job, workspace, count):
+        used.append(count)
+        now[0] += 4e-3 if count > 1 else 1e-4
+
+    monkeypatch.setattr(threads, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(threads, "_launcher", lambda: stalling)
+    monkeypatch.setattr(threads, "_pool", threads._Pool())
+    monkeypatch.setattr(threads, "MOST_THREADS", 2)
+    for patience in (1e-3, 1e-3, 1.0):
+        threads.run(0, 0, 0, patience)
+    now[0] += 1
+    threads.run(0, 0, 0, 1e-3)
+    assert used == [2, 1, 2, 2]
+
+
 def test_one_objective_serves_four_threads_at_once():
     problem = LARGE["64-64"]
     f, thetas = problem.on(CPU), [problem.net.init(seed) for seed in range(200)]
-    with ThreadPoolExecutor(4) as threads:
-        np.testing.assert_equal(
-            list(threads.map(f.value_and_grad, thetas)), list(map(f.value_and_grad, thetas))
-        )
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_equal(list(pool.map(f.value_and_grad, thetas)), list(map(f.value_and_grad, thetas)))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -90,8 +116,8 @@ def test_single_rows_get_the_bits_of_forward_from_any_thread(dtype, images):
     predict = CpuBackend().row_predictor([(net._shapes, t) for net, t in zip(nets, thetas, strict=True)])
     for _ in range(2):
         expected = np.stack([net.forward(t, X.astype(dtype)) for net, t in zip(nets, thetas, strict=True)], 1)
-        with ThreadPoolExecutor(4) as threads:
-            np.testing.assert_array_equal(list(threads.map(predict, X[:, None])), expected, strict=True)
+        with ThreadPoolExecutor(4) as pool:
+            np.testing.assert_array_equal(list(pool.map(predict, X[:, None])), expected, strict=True)
         np.testing.assert_array_equal(predict(X[:1]), expected[0])
         thetas[1] *= 2
 

@@ -61,5 +61,5 @@ def compile_once(decorator: Any, signature: Any, function: Any, variant: str, **
     else:
         cached, kept = True, "later runs reuse them"
     notice = _Notice(f"agd: compiling CPU kernels ({variant}), which takes some seconds; {kept}")
-    with event.install_listener("numba:compile", notice), _without_collecting():
+    with event.install_listener("numba:run_pass", notice), _without_collecting():
         return decorator(signature, cache=cached, **OPTIONS, **options)(function)

@@ -6,8 +6,8 @@ import numpy as np
 
 FORWARD, VALUE, GRADIENT, VJP, PRODUCT, MATRIX = range(6)
 
-# What a thread is called to do: the two phases of a JOB, or some ROW_JOBs.
-BLOCKS, SLICES, ROWS = range(3)
+# What a thread is called to do: some ROW_JOBs, or a phase of a JOB. Step k is phase STEPS + k.
+ROWS, SLICES, BLOCKS, STEPS = range(4)
 
 # What the dense kernels ask of the image kernels.
 PACK_WEIGHTS, IMAGES_FORWARD, IMAGES_BACKWARD, ADD_GRADIENT = range(4)
@@ -59,12 +59,17 @@ class Split(NamedTuple):
 
     Each block of rows has its own partial result, and each slice of the result adds those in order,
     so no sum depends on which thread took what.
+
+    If there are `steps`, the rows are one tile, which the threads take through the network together:
+    each step is a layer, going forward or back, cut into at most `parts` parts.
     """
 
     first_row: int
     rows: int
     blocks: int
     slices: int
+    steps: int
+    parts: int
     # In bytes of the workspace, where the partial results follow the header:
     partial_step: int
     scratch: int
@@ -85,6 +90,8 @@ JOB = np.dtype(
 ROW_JOB = np.dtype(integers("layers", "last", "theta", "z", "row", "first", "second", "slopes"))
 
 MAX_BLOCKS = 64
+# The units in one part of a layer.
+PART_UNITS = 128
 # Rows of the Gauss-Newton matrix that a thread takes at a time: a multiple of every register tile.
 MATRIX_STRIPE = 48
 

@@ -16,18 +16,28 @@ from agd_kernels.cpu.tiles import Tile, layer_at, row_numbers
 
 
 @kernel
-def forward(tile: Tile, layout: Any, theta: Any) -> None:
-    for number in range(1, layout.last + 1):
-        below, layer = layer_at(layout, number - 1), layer_at(layout, number)
-        m, n = below.outputs, layer.outputs
-        for p in range(tile.panels):
-            fill(tile.start + (p * tile.stride + below.z + m * panel_rows(theta)), 1, 1.0)
-        combine(tile, layer.z, n, below.z, m + 1, theta + layer.weights, n, 1, False, UNSCALED)
-        for p in range(tile.panels):
-            panel = tile.start + p * tile.stride
-            activate(
-                panel + layer.z, panel + layer.slopes, n, tile.rows - p * panel_rows(theta), layer.activation
-            )
+def append_ones(tile: Tile, layer: Any) -> None:
+    for p in range(tile.panels):
+        fill(tile.start + (p * tile.stride + layer.z + layer.outputs * panel_rows(tile.start)), 1, 1.0)
+
+
+@kernel
+def forward(tile: Tile, layout: Any, theta: Any, number: int, first: int, most: int) -> None:
+    """Compute a layer's outputs from `first` on, or `most` of them."""
+    below, layer, unit = layer_at(layout, number - 1), layer_at(layout, number), panel_rows(theta)
+    count, z, weights = (
+        min(most, layer.outputs - first),
+        layer.z + first * unit,
+        theta + (layer.weights + first),
+    )
+    if count <= 0:
+        return
+    combine(tile, z, count, below.z, below.outputs + 1, weights, layer.outputs, 1, False, UNSCALED)
+    for p in range(tile.panels):
+        panel, rows = tile.start + p * tile.stride, tile.rows - p * unit
+        activate(panel + z, panel + (layer.slopes + first * unit), count, rows, layer.activation)
+    if first == 0:
+        append_ones(tile, layer)
 
 
 @kernel
@@ -43,23 +53,29 @@ def tangent(tile: Tile, layout: Any, theta: Any, v: Any) -> None:
 
 
 @kernel
-def backward(tile: Tile, layout: Any, theta: Any, out: Any, by_row: int) -> None:
-    """Take the last layer's delta back, and add the gradient to `out`.
+def backward(
+    tile: Tile, layout: Any, theta: Any, number: int, first: int, most: int, out: Any, by_row: int
+) -> None:
+    """Take a layer's delta back to its inputs from `first` on, or `most` of them, and add their weights'
+    gradient to `out`. The bias goes with the last input.
 
     If `by_row` is not 0, write each row's gradient instead, as panels that far apart.
     """
-    for number in range(layout.last, 0, -1):
-        below, layer = layer_at(layout, number - 1), layer_at(layout, number)
-        m, n = below.outputs, layer.outputs
-        a, delta = tile.start + below.z, tile.start + layer.delta
-        if by_row:
-            for p in range(tile.panels):
-                rows = out + (p * by_row + layer.weights * panel_rows(out))
-                outer_product(rows, a + p * tile.stride, m + 1, delta + p * tile.stride, n)
-        else:
-            correlate(out + layer.weights, n, a, m + 1, delta, n, tile.rows, tile.stride)
-        if number > layout.lowest:
-            combine(tile, below.delta, m, layer.delta, n, theta + layer.weights, 1, n, False, below.slopes)
+    below, layer, unit = layer_at(layout, number - 1), layer_at(layout, number), panel_rows(out)
+    count, n, start = min(most, below.outputs - first), layer.outputs, first * unit
+    if count <= 0:
+        return
+    terms, weights = count + (first + count == below.outputs), layer.weights + first * n
+    a, delta = tile.start + (below.z + start), tile.start + layer.delta
+    if by_row:
+        for p in range(tile.panels):
+            rows = out + (p * by_row + weights * unit)
+            outer_product(rows, a + p * tile.stride, terms, delta + p * tile.stride, n)
+    else:
+        correlate(out + weights, n, a, terms, delta, n, tile.rows, tile.stride)
+    if number > layout.lowest:
+        inputs, slopes = below.delta + start, below.slopes + start
+        combine(tile, inputs, count, layer.delta, n, theta + weights, 1, n, False, slopes)
 
 
 @kernel

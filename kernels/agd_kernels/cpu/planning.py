@@ -8,20 +8,21 @@ import numpy as np
 
 from agd_kernels.cpu.job import (
     FORWARD,
+    GRADIENT,
     HEADER_BYTES,
     LAYER,
     MATRIX,
     MATRIX_STRIPE,
     MAX_BLOCKS,
+    PART_UNITS,
     VALUE,
     Layout,
     Split,
 )
 from agd_kernels.cpu.stages import Stages
-from agd_kernels.cpu.target import UNIT_BYTES
+from agd_kernels.cpu.target import CACHE_LINE, UNIT_BYTES
 from agd_kernels.layers import ACTIVATIONS, DenseLayer, Layers, RescaleLayer, WindowLayer
 
-CACHE_LINE = 64
 # Fewer panels spend more on summing lanes, and more overflow L2. From 8 to 16 measured alike.
 TILE_PANELS = 12
 # A panel costs the same however few images it holds, but few images stay in cache. A tile has enough
@@ -40,6 +41,8 @@ LAUNCH_WORK = 2**27
 BLOCK_WORK = 2**12
 # Partial results are added on one thread unless there are more bytes of them than this.
 SLICE_BYTES = 2**17
+# With this many weights to a layer, the rows of one tile are not worth a partial gradient for each thread.
+SHARED_LAYER_WEIGHTS = 2**16
 
 
 def _whole_lines(size: int) -> int:
@@ -137,13 +140,19 @@ class Plan:
         wanted = max(2, min(passes // 5, 8), min(passes // 32, MAX_BLOCKS))
         allowed = min(grains, grains * self.grain_work // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
         blocks = 1 << max(1, min(wanted, allowed)).bit_length() - 1
+        steps = parts = 0
+        wide = self.stages is None and self.size >= SHARED_LAYER_WEIGHTS * self.layout.last
+        if wide and grains <= TILE_PANELS and mode in (VALUE, GRADIENT):
+            blocks, parts = 1, -(-int(self.layers["outputs"].max()) // PART_UNITS)
+            steps = 2 + self.layout.last * (2 if mode == GRADIENT else 1)
         slices = 0 if mode == FORWARD else -(-blocks * step // SLICE_BYTES)
         partials = 0 if mode in (FORWARD, VALUE) else blocks * step
         if mode == MATRIX:
             slices, step = -(-self.size // MATRIX_STRIPE), 0
             partials = _whole_lines(grains * self.outputs * self.size * UNIT_BYTES)
         slices = min(slices, MAX_BLOCKS)
-        return Split(first_row, rows, blocks, slices, step, HEADER_BYTES + partials, self.scratch_bytes)
+        memory = step, HEADER_BYTES + partials, self.scratch_bytes
+        return Split(first_row, rows, blocks, slices, steps, parts, *memory)
 
 
 plan = lru_cache(maxsize=256)(Plan)

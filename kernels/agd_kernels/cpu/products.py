@@ -7,7 +7,7 @@ from llvmlite import ir
 from agd_kernels.cpu.emit import Code, Index, Scalars, Units, Variable, emitted
 from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import panel_rows
-from agd_kernels.cpu.target import PANEL_VECTORS, REGISTERS, UNIT_BYTES, VECTOR_BYTES
+from agd_kernels.cpu.target import CACHE_LINE, PANEL_VECTORS, REGISTERS, UNIT_BYTES, VECTOR_BYTES
 from agd_kernels.cpu.tiles import Tile
 
 UNSCALED = -1
@@ -15,19 +15,21 @@ UNSCALED = -1
 COMBINED_UNITS = (8, 4, 2, 1) if REGISTERS == 32 else (4, 2, 1)
 CORRELATED_INPUTS = (6, 3, 1) if REGISTERS == 32 else (3, 1)
 CORRELATED_OUTPUTS = (4, 2, 1)
-
-# `combine` keeps 12 kB of terms in L1 while a block of weights, which stays in L2, streams past.
-BLOCK_TERMS = 20000 // UNIT_BYTES
-BLOCK_OUTPUTS = 256
-# `correlate` keeps a few inputs in L1 and walks along the rows of the result. Taller stripes, which
-# walk down its columns, measured 3% slower on 784-256-10.
-STRIPE_INPUTS = 12
-STRIPE_OUTPUTS = 16
 TURNED_INPUTS = (6, 2, 1)
 TURNED_VECTORS = (4, 2, 1) if REGISTERS == 32 else (2, 1)
+
+# `combine` keeps 20 kB of terms in L1 while a block of weights, which stays in L2, streams past.
+BLOCK_TERMS = 20000 // UNIT_BYTES
+BLOCK_OUTPUTS = 256
+# It fetches the weights of the output that lies this much further on.
+OUTPUTS_AHEAD = 16
+# Summing lanes costs `correlate` in proportion to the inputs, and transposing in proportion to the rows.
+TURNED_ROWS_PER_INPUT = 10
+# What is transposed stays in L1.
 TURNED_BYTES = 24576
-TURNED_ROWS_PER_INPUT = 6
-UNROLL = 2
+# Where it sums lanes, it keeps a few inputs in L1 and walks along the rows of the result.
+STRIPE_INPUTS = 12
+STRIPE_OUTPUTS = 16
 
 
 @emitted
@@ -55,7 +57,7 @@ def _combine_panel(
             columns = [weights + (first + o) * out_step for o in range(size)]
             for k in code.loop(depth):
                 term = terms.part(row, vectors)[k]
-                code.prefetch(columns[0].at(k * term_step + out_step * 16))
+                code.prefetch(columns[0].at(k * term_step + out_step * OUTPUTS_AHEAD))
                 for column, total in zip(columns, sums, strict=True):
                     total.add_product(column.splat(k * term_step, vectors), term)
             with code.when(scale, 1):
@@ -188,13 +190,14 @@ def _correlate_turned(
         for vector, width in code.cover(outputs // code.lanes, TURNED_VECTORS):
             targets = [out + ((i + k) * out_step + vector * code.lanes) for k in range(height)]
             for target in targets:
-                for line in range(0, width * code.lanes, 512 // code.bits):
+                for line in range(0, width * code.lanes, 8 * CACHE_LINE // code.bits):
                     code.prefetch(target.at(line))
             sums = [Variable(code.constant(0, width)) for _ in targets]
             for first in code.loop(rows, step=unit):
                 panel = Scalars(code, (a + i).at(0)) + first // unit * stride
-                for row in code.loop(code.least(rows - first, unit), step=UNROLL):
-                    for u in range(UNROLL):
+                # Two rows at a time. One past the end is still in a computed vector, with b zero.
+                for row in code.loop(code.least(rows - first, unit), step=2):
+                    for u in range(2):
                         deltas = turned.read((first + row + u) * outputs + vector * code.lanes, width)
                         for k, total in enumerate(sums):
                             total.add_product((panel + row).splat(k * unit + u, width), deltas)
@@ -206,9 +209,13 @@ def _correlate_turned(
 def correlate(
     out: Any, out_step: int, a: Any, inputs: int, b: Any, outputs: int, rows: int, stride: int
 ) -> None:
-    """out[i·out_step + o] += the sum of a[i] b[o] over the rows of the tile."""
+    """out[i·out_step + o] += the sum of a[i] b[o] over `rows` rows, in panels that are `stride` apart.
+
+    Past the last row, b must be zero to the end of the vector.
+    """
     unit, lanes = panel_rows(out), panel_rows(out) // PANEL_VECTORS
     turned = outputs - outputs % lanes if rows < TURNED_ROWS_PER_INPUT * inputs else 0
+    # The rows that fit, at the width of one register tile. Fewer rows leave room for more outputs.
     room = TURNED_BYTES // (TURNED_VECTORS[0] * VECTOR_BYTES)
     for p in range(0, -(-rows // unit), room // unit):
         count = min(rows - p * unit, room - room % unit)

@@ -9,7 +9,8 @@ import numpy as np
 from agd_kernels.cpu import threads
 from agd_kernels.cpu.images import image_worker
 from agd_kernels.cpu.job import JOB, MATRIX
-from agd_kernels.cpu.planning import CACHE_LINE, plan
+from agd_kernels.cpu.planning import plan
+from agd_kernels.cpu.target import CACHE_LINE
 from agd_kernels.cpu.worker import worker
 from agd_kernels.interface import LOSSES, Array, Problem
 from agd_kernels.layers import Layers

@@ -8,6 +8,8 @@ _present = FEATURES.split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _present else 32 if "+avx" in _present else 16
 REGISTERS = 32 if "+avx512f" in _present or "+neon" in _present else 16
 
+CACHE_LINE = 64
+
 # Three vectors by four units is 12 sums, 3 inputs and a weight: all of 16 registers.
 PANEL_VECTORS = 3
 UNIT_BYTES = PANEL_VECTORS * VECTOR_BYTES

@@ -15,14 +15,25 @@ from numba import types
 
 import agd_kernels
 from agd_kernels.cpu.compiling import compile_once
-from agd_kernels.cpu.job import DIRECTION, JOB, NEXT_TASK, OUT, ROW_INDEX, SHARES, THETA
+from agd_kernels.cpu.job import (
+    BLOCKS,
+    DIRECTION,
+    JOB,
+    NEXT_TASK,
+    OUT,
+    ROW_INDEX,
+    SHARES,
+    SLICES,
+    STEPS,
+    THETA,
+)
 from agd_kernels.cpu.pointers import call_function, pointer, record
 
 MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS
 
 # When other programs keep the cores busy, waiting for a thread of the pool costs a time slice: 4 ms for
 # a job of 0.1 ms. After such a stall, short jobs stay on the calling thread for many times as long.
-SHORT_SECONDS = 5e-3
+SHORT_SECONDS = 20e-3
 STALL_SECONDS = 1e-3
 SHUNNED_STALLS = 20
 
@@ -42,11 +53,15 @@ def _launch(
     header[THETA], header[DIRECTION] = theta.ctypes.data, v.ctypes.data
     header[OUT], header[ROW_INDEX] = out.ctypes.data, index.ctypes.data
     split, total = record(job, JOB).split, 0.0
-    for phase, tasks in enumerate((split.blocks, split.slices)):
+    count = max(split.steps, 1)
+    for number in range(count + 1):
+        phase, tasks = (STEPS + number, split.parts) if split.steps else (BLOCKS, split.blocks)
+        if number == count:
+            phase, tasks = SLICES, split.slices
         header[NEXT_TASK] = 0
         if min(tasks, threads) > 1:
             for thread in numba.prange(min(tasks, threads)):
-                call_function(work, (job, workspace, phase, np.int64(thread)))
+                call_function(work, (job, workspace, np.int64(phase), np.int64(thread)))
         else:
             call_function(work, (job, workspace, phase, np.int64(0)))
     for task in range(split.blocks + split.slices):

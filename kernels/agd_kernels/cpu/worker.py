@@ -1,4 +1,4 @@
-"""What each thread does with a job: take blocks of rows, then slices of the result, until none is left."""
+"""What each thread does with a job: take blocks of rows or parts of layers, then slices of the result."""
 
 from functools import cache
 from typing import Any
@@ -9,10 +9,10 @@ import numpy as np
 from agd_kernels.cpu import job as jobs
 from agd_kernels.cpu import losses
 from agd_kernels.cpu.compiling import compile_once
-from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PRODUCT, ROW_JOB, VALUE, VJP
+from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PART_UNITS, PRODUCT, ROW_JOB, VALUE, VJP
 from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.one_row import predict_row
-from agd_kernels.cpu.passes import backward, forward, load_targets, panel_loss, tangent
+from agd_kernels.cpu.passes import append_ones, backward, forward, load_targets, panel_loss, tangent
 from agd_kernels.cpu.pointers import call_function, panel_rows, pointer, record, take_ticket
 from agd_kernels.cpu.reduction import square_slice, sum_slice
 from agd_kernels.cpu.staging import load_panel, rescale, store_panel
@@ -43,6 +43,7 @@ def _load_tile(job: Any, header: Any, tile: Tile, first: int, rows: int) -> None
             if job.factor != 1 or job.offset != 0:
                 rescale(panel + entry.z, entry.outputs, job.factor, job.offset)
     _ask_images(job, header, tile.start, jobs.IMAGES_FORWARD, rows)
+    append_ones(tile, entry)
 
 
 @kernel
@@ -61,24 +62,33 @@ def _start_backward(job: Any, tile: Tile, column: int) -> None:
 
 
 @kernel
+def _use_outputs(job: Any, header: Any, tile: Tile, first: int, rows: int) -> float:
+    """Store z, or set it against the targets and return Σ wξ."""
+    last, unit, total = layer_at(job.layout, job.layout.last), panel_rows(tile.start), 0.0
+    for p in range(tile.panels):
+        panel, count = tile.start + p * tile.stride, min(unit, rows - p * unit)
+        if job.mode == FORWARD:
+            out = pointer(header[jobs.OUT], panel) + (first + p * unit) * last.outputs
+            store_panel(out, panel + last.z, last.outputs, count)
+        else:
+            load_targets(panel, job, last.outputs, count)
+            if job.mode != VJP:
+                total += panel_loss(panel, job, last, count)
+    return total
+
+
+@kernel
 def _run_tile(job: Any, header: Any, scratch: Any, start: int, rows: int, partial: Any) -> float:
     """Do the job's work on `rows` of its rows from `start` on, and return their Σ wξ."""
     layout, mode, unit = job.layout, job.mode, panel_rows(scratch)
     panels, last = -(-rows // unit), layer_at(layout, layout.last)
     # The matrix is a product of whole panels.
     tile = Tile(scratch, panels, panels * unit if mode == MATRIX else rows, layout.stride)
-    theta, first, total = pointer(header[jobs.THETA], scratch), job.split.first_row + start, 0.0
+    theta, first = pointer(header[jobs.THETA], scratch), job.split.first_row + start
     _load_tile(job, header, tile, first, rows)
-    forward(tile, layout, theta)
-    for p in range(tile.panels):
-        panel, count = scratch + p * tile.stride, min(unit, rows - p * unit)
-        if mode == FORWARD:
-            out = pointer(header[jobs.OUT], scratch) + (first + p * unit) * last.outputs
-            store_panel(out, panel + last.z, last.outputs, count)
-        else:
-            load_targets(panel, job, last.outputs, count)
-            if mode != VJP:
-                total += panel_loss(panel, job, last, count)
+    for number in range(1, layout.last + 1):
+        forward(tile, layout, theta, number, 0, layout.size)
+    total = _use_outputs(job, header, tile, first, rows)
     if mode in (FORWARD, VALUE):
         return total
     if mode == PRODUCT:
@@ -86,9 +96,29 @@ def _run_tile(job: Any, header: Any, scratch: Any, start: int, rows: int, partia
     columns, step = (last.outputs, layout.size * unit) if mode == MATRIX else (1, 0)
     for column in range(columns):
         _start_backward(job, tile, column)
-        backward(tile, layout, theta, partial + (start // unit * columns + column) * step, columns * step)
+        out = partial + (start // unit * columns + column) * step
+        for number in range(layout.last, 0, -1):
+            backward(tile, layout, theta, number, 0, layout.size, out, columns * step)
     _ask_images(job, header, scratch, jobs.IMAGES_BACKWARD, rows)
     return total
+
+
+@kernel
+def _run_step(job: Any, header: Any, scratch: Any, step: int, part: int) -> None:
+    """Load the tile, then take each layer forward, then the loss, and then each layer back."""
+    layout, rows, first = job.layout, job.split.rows, part * PART_UNITS
+    tile = Tile(scratch, -(-rows // panel_rows(scratch)), rows, layout.stride)
+    theta, out = pointer(header[jobs.THETA], scratch), pointer(header[jobs.OUT], scratch)
+    if step > layout.last + 1:
+        backward(tile, layout, theta, 2 * layout.last + 2 - step, first, PART_UNITS, out, 0)
+    elif 0 < step <= layout.last:
+        forward(tile, layout, theta, step, first, PART_UNITS)
+    elif part == 0 and step == 0:
+        _load_tile(job, header, tile, job.split.first_row, rows)
+    elif part == 0:
+        total = _use_outputs(job, header, tile, job.split.first_row, rows)
+        pointer(header, np.float64)[jobs.SHARES] = job.scale * total
+        _start_backward(job, tile, 0)
 
 
 @kernel
@@ -114,11 +144,14 @@ def _take_tasks(job: Any, workspace: int, phase: int, thread: int, like: Any) ->
     split, header, partials = job.split, pointer(workspace, np.int64), workspace + jobs.HEADER_BYTES
     shares, out = pointer(header + jobs.SHARES, np.float64), pointer(header[jobs.OUT], like)
     scratch, packed = pointer(workspace + split.scratch + thread * split.scratch_step, like), False
+    tasks = split.slices if phase == jobs.SLICES else split.parts if split.steps else split.blocks
     while True:
         task = take_ticket(header + jobs.NEXT_TASK)
-        if task >= (split.blocks if phase == jobs.BLOCKS else split.slices):
+        if task >= tasks:
             return
-        if phase == jobs.BLOCKS:
+        if phase >= jobs.STEPS:
+            _run_step(job, header, pointer(workspace + split.scratch, like), phase - jobs.STEPS, task)
+        elif phase == jobs.BLOCKS:
             if not packed:
                 _ask_images(job, header, scratch, jobs.PACK_WEIGHTS, task)
                 packed = True
