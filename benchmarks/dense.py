@@ -4,10 +4,8 @@ import argparse
 from functools import partial
 from importlib.metadata import version
 
-import numpy as np
-
 from benchmarks import peers, workloads
-from benchmarks.contest import contest, each_available
+from benchmarks.contest import contest, each_available, peak_product, share_of_peak
 from benchmarks.timing import duration, print_table, processor, race
 from benchmarks.workloads import Workload
 
@@ -25,20 +23,17 @@ PEERS = {
     "scikit-learn": peers.scikit_learn,
 }
 CHUNKS = (1_000, 2_000, 5_000)
-PEAK_ORDER = 2048
 
 
 def measure(work: Workload) -> list[str]:
     sizes = [size for size in CHUNKS if size < work.rows] + [work.rows]
     calls = contest(work, {name: [partial(build, chunk=n) for n in sizes] for name, build in PEERS.items()})
-    square = np.random.default_rng(0).standard_normal((PEAK_ORDER, PEAK_ORDER)).astype(work.dtype)
-    times = race(calls | {"peak": lambda: square @ square}, rounds=7)
-    peak = 2 * PEAK_ORDER**3 / times["peak"]
+    times = race(calls | {"peak": peak_product(work.dtype)}, rounds=7)
     return [
         str(work),
         *(duration(times[name]) for name in calls),
         f"{min(times[name] for name in PEERS) / times['agd']:.2f}×",
-        f"{work.flops / times['agd'] / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
+        share_of_peak(work, times["agd"], times["peak"]),
     ]
 
 

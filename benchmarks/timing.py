@@ -37,6 +37,13 @@ def race(
     return best
 
 
+def ratio(call: Callable[[], object], other: Callable[[], object], rounds: int = 9) -> float:
+    """The first's time over the second's, from short turns. Both must use the same threads."""
+    return statistics.median(
+        median_seconds(call, 0.005) / median_seconds(other, 0.005) for _ in range(rounds)
+    )
+
+
 def duration(seconds: float) -> str:
     unit, size = ("µs", 1e-6) if seconds < 0.9995e-3 else ("ms", 1e-3) if seconds < 0.9995 else ("s", 1)
     return f"{seconds / size:.3g} {unit}"
