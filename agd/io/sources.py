@@ -66,11 +66,19 @@ def read_column(path: str, rows: int) -> Table:
         return next(text_tables(path, iter([block]), judge, USUAL_GAPS))
 
     table = read(header=False)
+    _refuse_identifiers(path, table)
     if len(table) == rows + 1:
         first, *others = table.labels(0)
         if first not in others and not mostly_numbers([first]):
             return read(header=True)
     return table
+
+
+def _refuse_identifiers(path: str, table: Table) -> None:
+    """A label may hold a comma, but not after something different in every line."""
+    cells = [re.split("[,;]", label, maxsplit=1) for label in table.labels(0).tolist()]
+    if len(cells) > 1 and all(len(each) == 2 for each in cells) and len(dict(cells)) == len(cells):
+        raise ValueError(f"{path} has several columns, such as identifiers and labels; keep only the labels")
 
 
 def _parts(

@@ -226,7 +226,7 @@ class Passes:
             fun, jac = self.stepper.evaluate(self.objective.value_and_grad, point.x)
         else:
             fun, jac = point.value, self.space.full(self.space.n, math.nan)
-            message += "; fun is an estimate from batches"
+            message += "; the last f is an estimate from batches"
         return Result(
             x=self.space.shaped(point.x),
             fun=fun,

@@ -159,6 +159,7 @@ def test_pixels_in_other_units_are_pointed_out(agd, grey):
         ("train simple.mat:Z --labels short.txt", "short.txt has 89 labels but simple.mat:Z has 90 rows"),
         ("train images --labels long.txt", "long.txt has 91 labels"),
         ("train images --labels stray.txt", "stray.txt, line 90"),
+        ("train images --labels pairs.csv", "pairs.csv has several columns"),
         ("train images --labels absent", "absent: No such file"),
         ("train images --labels images.gz", "images.gz must hold one label a row"),
         ("train images --labels flat.npy", "flat.npy has 257 values a row; expected 1"),
@@ -181,6 +182,7 @@ def test_pixels_in_other_units_are_pointed_out(agd, grey):
 def test_a_mistake_is_one_line(agd, grey, arguments, message):
     Path("short.txt").write_text("0\n" * 88 + "1\n")
     Path("long.txt").write_text("7\n" + "0\n1\n" * 45)
+    Path("pairs.csv").write_text("id,label\n" + "".join(f"{row},{row % 3}\n" for row in range(90)))
     Path("stray.txt").write_text("0\n1\n" * 44 + "0\none\n")
     np.save("gap.npy", np.where(np.arange(90)[:, None, None, None] == 7, np.nan, grey[0]))
     assert message in agd(*arguments.split()).mistake
