@@ -51,7 +51,7 @@ def boundaries(dtype: np.dtype) -> Iterator[tuple[str, tuple[int, int], tuple[in
     for width in (32, 256):
         plan = planning.plan(shape(width, 2, 1, dtype.name).net._shapes, dtype)
         edges = {lanes: "a second vector", 2 * lanes: "a whole panel", panel: "a second panel"}
-        for rows in range(panel, 400 * panel, panel):
+        for rows in range(panel, 400 * panel):
             before, after = (plan.splits(count, GRADIENT)[0].blocks for count in (rows, rows + 1))
             if before != after:
                 edges[rows] = f"{after} blocks"
@@ -59,9 +59,9 @@ def boundaries(dtype: np.dtype) -> Iterator[tuple[str, tuple[int, int], tuple[in
             yield name, (width, rows), (width, rows + 1)
     launch = planning.LAUNCH_WORK // plan.grain_work * panel
     yield "a second launch", (width, launch), (width, launch + 1)
-    tile, shared = planning.TILE_PANELS * panel, math.isqrt(3 * planning.SHARED_LAYER_WEIGHTS)
+    tile, shared = planning.TILE_PANELS * panel, math.isqrt(planning.SHARED_LAYER_WEIGHTS)
     yield "rows shared out, not layers", (512, tile), (512, tile + 1)
-    while planning.plan(shape(shared, 2, 1, dtype.name).net._shapes, dtype).splits(1, GRADIENT)[0].steps:
+    while planning.plan(shape(shared, 2, 1, dtype.name).net._shapes, dtype).wide:
         shared -= 1
     widths = {
         shared: "layers shared out",

@@ -41,8 +41,8 @@ LAUNCH_WORK = 2**27
 BLOCK_WORK = 2**12
 # Partial results are added on one thread unless there are more bytes of them than this.
 SLICE_BYTES = 2**17
-# With this many weights to a layer, the rows of one tile are not worth a partial gradient for each thread.
-SHARED_LAYER_WEIGHTS = 2**16
+# With this many weights in a layer, the rows of one tile are not worth a partial gradient for each thread.
+SHARED_LAYER_WEIGHTS = 100_000
 
 
 def _whole_lines(size: int) -> int:
@@ -86,6 +86,7 @@ class Plan:
             stages, grain = (self.stages.records.ctypes.data, len(self.stages.records)), 1
             self.grain_work = self.grain_products = -(-(self.stages.multiplications + dense_size) // unit)
             tile, image_step = self._place_images(self.stages, memory, stride, dense_size)
+        self.wide = not windows and max(layer.size for layer in dense) >= SHARED_LAYER_WEIGHTS
         self.scratch_bytes = _whole_lines(memory.used * self.itemsize)
         lowest = 0 if self.size > dense_size else 1
         table = self.layers.ctypes.data, len(dense), lowest
@@ -138,11 +139,12 @@ class Plan:
         # Each block costs a pass over the weights, so the more blocks, the more rows each must have.
         passes = grains * self.grain_products // self.size
         wanted = max(2, min(passes // 5, 8), min(passes // 32, MAX_BLOCKS))
-        allowed = min(grains, grains * self.grain_work // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
+        # A block of a few rows would cost its pass and save next to nothing.
+        filled = (rows + self.layout.grain // 3) // self.layout.grain
+        allowed = min(filled, grains * self.grain_work // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
         blocks = 1 << max(1, min(wanted, allowed)).bit_length() - 1
         steps = parts = 0
-        wide = self.stages is None and self.size >= SHARED_LAYER_WEIGHTS * self.layout.last
-        if wide and grains <= TILE_PANELS and mode in (VALUE, GRADIENT):
+        if self.wide and grains <= TILE_PANELS and mode in (VALUE, GRADIENT):
             blocks, parts = 1, -(-int(self.layers["outputs"].max()) // PART_UNITS)
             steps = 2 + self.layout.last * (2 if mode == GRADIENT else 1)
         slices = 0 if mode == FORWARD else -(-blocks * step // SLICE_BYTES)

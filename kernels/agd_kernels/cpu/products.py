@@ -18,11 +18,11 @@ CORRELATED_OUTPUTS = (4, 2, 1)
 TURNED_INPUTS = (6, 2, 1)
 TURNED_VECTORS = (4, 2, 1) if REGISTERS == 32 else (2, 1)
 
-# `combine` keeps 20 kB of terms in L1 while a block of weights, which stays in L2, streams past.
-BLOCK_TERMS = 20000 // UNIT_BYTES
+# `combine` keeps up to 20 kB of terms in L1 while a block of weights, which stays in L2, streams past.
+BLOCK_TERMS = min(128, 20000 // UNIT_BYTES)
 BLOCK_OUTPUTS = 256
-# It fetches the weights of the output that lies this much further on.
-OUTPUTS_AHEAD = 16
+# It fetches the weights of the output this much further on, where a tile is large enough to hide that.
+OUTPUTS_AHEAD = 16 if REGISTERS == 32 else 0
 # Summing lanes costs `correlate` in proportion to the inputs, and transposing in proportion to the rows.
 TURNED_ROWS_PER_INPUT = 10
 # What is transposed stays in L1.
@@ -57,7 +57,8 @@ def _combine_panel(
             columns = [weights + (first + o) * out_step for o in range(size)]
             for k in code.loop(depth):
                 term = terms.part(row, vectors)[k]
-                code.prefetch(columns[0].at(k * term_step + out_step * OUTPUTS_AHEAD))
+                if OUTPUTS_AHEAD:
+                    code.prefetch(columns[0].at(k * term_step + out_step * OUTPUTS_AHEAD))
                 for column, total in zip(columns, sums, strict=True):
                     total.add_product(column.splat(k * term_step, vectors), term)
             with code.when(scale, 1):
