@@ -1,6 +1,7 @@
 """One full-batch value and gradient of a dense network, beside PyTorch, JAX and scikit-learn."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 
@@ -16,7 +17,7 @@ WORKLOADS = {
     "surrogate64": workloads.surrogate("float64"),
     "wide": workloads.wide(),
 }
-PEERS = {
+PEERS: dict[str, Callable[..., peers.Contender]] = {
     "PyTorch": peers.pytorch,
     "PyTorch compiled": partial(peers.pytorch, compiled=True),
     "JAX": peers.jax_jit,
