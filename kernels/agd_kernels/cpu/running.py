@@ -54,6 +54,8 @@ class Jobs:
     def __init__(self, problem: Problem, mode: int) -> None:
         dtype, indexed = np.dtype(problem.dtype), problem.index is not None
         self.problem, self.plan, self.work = problem, plan(problem.layers, dtype), worker(dtype).address
+        # Compiled now, so that no solve's max_time goes on it.
+        threads.launcher()
         self.index = _bytes(problem.index) if indexed else NOTHING
         sources = _source(problem.X), _source(problem.y), _source(problem.weights)
         images = image_worker(dtype).address if self.plan.stages else 0

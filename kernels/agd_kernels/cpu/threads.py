@@ -70,7 +70,7 @@ def _launch(
 
 
 @cache
-def _launcher() -> Any:
+def launcher() -> Any:
     vector = types.Array(types.uint8, 1, "C", readonly=True)
     signature = types.float64(*[types.int64] * 4, *[vector] * 4)
     return compile_once(numba.njit, signature, _launch, "threading", parallel=True, nogil=True)
@@ -82,7 +82,7 @@ def run(work: int, job: int, workspace: int, patience: float, *vectors: Any) -> 
     One thread would take less than `patience` seconds. The vectors are θ, v, the result and the index of
     rows. As bytes they have one type for every dtype.
     """
-    launch, start = _launcher(), time.perf_counter()
+    launch, start = launcher(), time.perf_counter()
     short = patience < SHORT_SECONDS
     if agd_kernels.forked or (short and start < _pool.shunned_until) or not _pool.lock.acquire(False):
         return launch(work, job, workspace, 1, *vectors)
