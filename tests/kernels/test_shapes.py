@@ -85,7 +85,7 @@ def test_short_jobs_leave_a_stalled_pool_alone_for_a_while(monkeypatch):
         now[0] += 4e-3 if count > 1 else 1e-4
 
     monkeypatch.setattr(threads, "time", SimpleNamespace(perf_counter=lambda: now[0]))
-    monkeypatch.setattr(threads, "_launcher", lambda: stalling)
+    monkeypatch.setattr(threads, "launcher", lambda: stalling)
     monkeypatch.setattr(threads, "_pool", threads._Pool())
     monkeypatch.setattr(threads, "MOST_THREADS", 2)
     for patience in (1e-3, 1e-3, 1.0):
