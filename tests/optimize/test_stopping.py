@@ -166,7 +166,9 @@ def test_multiplying_f_by_a_power_of_two_changes_nothing(method):
         minimize(NUMPY, lambda x, scale=scale: tuple(scale * part for part in function(x)), x0, method=method)
         for scale in (2.0**-40, 1.0, 2.0**40)
     ]
-    assert len({(result.status, result.nit, result.nfev, x.tobytes()) for result, x in runs}) == 1
+    assert len({(result.status, result.nit, result.nfev) for result, _ in runs}) == 1
+    # With some builds of BLAS the last bit differs.
+    assert_allclose([x for _, x in runs[1:]], [runs[0][1]] * 2, rtol=1e-15)
 
 
 @pytest.mark.parametrize("method", METHODS)
