@@ -24,7 +24,7 @@ def fit(folder: Path, name: str, method: str) -> tuple[str, ...]:
     interpreter = peak_megabytes()
     X, y = np.load(folder / "X.npy"), np.load(folder / "y.npy")
     loaded = peak_megabytes()
-    agd.train(NETWORKS[name], X, y, loss="cross_entropy", method=method, max_iter=1)
+    agd.train(NETWORKS[name], X, y, loss="cross_entropy", C=6e4, validation=0.1, method=method, max_iter=1)
     parts = interpreter, loaded - interpreter, peak_megabytes() - loaded
     return name, method, *(f"{part:.0f} MB" for part in parts)
 

@@ -65,6 +65,12 @@ class NetworkObjective:
         weights = None if weights is None else array_namespace(index).take(weights, index)
         return NetworkObjective(self._kernels, replace(whole, index=index, scale=_scale(len(rows), weights)))
 
+    def for_network(self, net: Network, C: float) -> "NetworkObjective":
+        """For training: f on the same, checked data, for any network with the same inputs and outputs."""
+        return NetworkObjective(
+            self._kernels, replace(self._problem, layers=net._shapes, penalty=_penalty(C))
+        )
+
     def batches(self, rows: NDArray[np.integer], count: int) -> list[Callable[[Array], tuple[Array, Array]]]:
         """For training: cut these rows into `count` even batches, without copying the data.
 

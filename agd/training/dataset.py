@@ -50,7 +50,7 @@ class Dataset:
         _, self.X = backends.choose(backend, data.as_inputs(X, net.input_shape))
         self.y, self.encoding = self._encoded(y, net.outputs, classes)
         # Built from all the rows, so that an error gives the user's own row number.
-        self._objective(net, math.inf)
+        self._whole = objective(net, self.X, self.y, loss=loss, sample_weight=sample_weight, backend=backend)
         self._weighted = self._rows_with_weight()
         self.rows = len(self._weighted)
         if is_pair(validation):
@@ -91,13 +91,13 @@ class Dataset:
 
     def training(self, net: Network, C: float, fold: Fold | None = None) -> NetworkObjective:
         """Return f on a fold's training rows, or on all the rows."""
-        whole, rows = self._objective(net, C), self._weighted if fold is None else fold.training
+        whole, rows = self._whole.for_network(net, C), self._weighted if fold is None else fold.training
         return whole if len(rows) == whole.rows else whole.subset(rows)
 
     def held_out(self, net: Network, fold: Fold) -> NetworkObjective:
         if fold.held_out is None:
             return objective(net, *self.validation, loss=self.loss, backend=self.backend)
-        return self._objective(net, math.inf).subset(fold.held_out)
+        return self._whole.for_network(net, math.inf).subset(fold.held_out)
 
     def _encoded(self, y: Any, outputs: int, classes: labels.Labels | None) -> tuple[Any, Encoding]:
         shaped = y if hasattr(y, "shape") else np.asarray(y)
@@ -124,11 +124,6 @@ class Dataset:
         if self.encoding.classes is not None:
             y = labels.class_numbers("y", labels.as_labels("y", y), self.encoding.classes)
         return X, y
-
-    def _objective(self, net: Network, C: float) -> NetworkObjective:
-        return objective(
-            net, self.X, self.y, loss=self.loss, C=C, sample_weight=self.weights, backend=self.backend
-        )
 
     def _rows_with_weight(self) -> Rows:
         """A row of weight 0 is as good as absent, so it is neither counted nor held out."""

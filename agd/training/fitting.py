@@ -105,14 +105,11 @@ def _cold_trials(design: Design | Network, context: Context, C: float | None) ->
     nets = [design] if isinstance(design, Network) else design.networks(rows, may_batch)
     if C is not None and len(nets) == 1:
         return [single(nets[0], _holding_out(context, False))]
-    first, baseline = (
-        next((net for net in nets if not is_linear(net)), nets[0]),
-        constant_loss(dataset, nets[0]),
-    )
-    if not (context.folds and math.isfinite(baseline)):
-        return [single(first, context)]
-    if context.adam_for(first, rows):
+    first = next((net for net in nets if not is_linear(net)), nets[0])
+    if context.folds and context.adam_for(first, rows):
         return [single(net, _holding_out(context, True)) for net in nets]
+    if not (context.folds and math.isfinite(baseline := constant_loss(dataset, nets[0]))):
+        return [single(first, context)]
     walkers = nets[: nets.index(first) + 1] if may_batch and rows >= choice.FEWEST_ROWS else nets
     *trials, last = list[Trial](Walk(net, context, C, baseline) for net in walkers)
     for net in nets[len(walkers) :]:
