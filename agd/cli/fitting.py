@@ -110,7 +110,8 @@ def run_fit(fit: ScaledFit, backend: str, **options: Any) -> Outcome:
     # Before the first evaluation, as when the kernels are being compiled, there is nothing to keep.
     if fitted.interrupted and not (result.history or len(fitted.model.path) > 1):
         raise KeyboardInterrupt
-    notice(f"{result.message[0].upper()}{result.message[1:]}.")
+    message = f"converged: {result.message}" if result.success else result.message
+    notice(f"{message[0].upper()}{message[1:]}.")
     return Outcome(fit, fitted, backend, seconds)
 
 

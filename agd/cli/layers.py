@@ -10,8 +10,9 @@ from agd.training.model import Model
 
 def describe_layers(model: Model) -> str:
     counts = Counter(describe_network(member.net) for member in model._members)
-    described = " and ".join(f"{count} of {net}" if count > 1 else net for net, count in counts.items())
-    return f"the average of {described}" if counts.total() > 1 else described
+    if counts.total() == 1:
+        return describe_network(model.net)
+    return f"the average of {' and '.join(f'{count} × ({net})' for net, count in counts.items())}"
 
 
 def describe_network(net: Network) -> str:

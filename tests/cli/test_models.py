@@ -91,7 +91,7 @@ def test_every_command_takes_an_estimators_average(agd, boxes, whole_fits, kind,
     assert agd("predict", "model", "new.csv").predictions == list(map(str, expected))
     report = agd("evaluate", "model", "new.csv", "--json").report
     assert len(agd("info", "model", "--json").report["networks"]) == 3
-    assert "the average of 3 of 2 → 3 tanh" in agd("info", "model").out
+    assert "the average of 3 × (2 → 3 tanh" in agd("info", "model").out
     assert agd("export", "model", "-o", "model.onnx").status == 0
     exported = onnxruntime.InferenceSession("model.onnx").run(None, {"X": X.to_numpy()})[0]
     if kind is MLPRegressor:
