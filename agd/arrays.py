@@ -33,6 +33,12 @@ def widest_float(like: Array) -> Any:
     return floats.get("float64", xp.float32)
 
 
+def root_mean_square(values: NDArray[Any]) -> float:
+    """The squares themselves could overflow or vanish."""
+    peak = np.abs(values).max() or 1.0
+    return float(peak * np.sqrt(np.mean((values / peak) ** 2)))
+
+
 def on_device_of(name: str) -> Callable[[Function], Function]:
     """Run the decorated function with the GPU of its argument `name` as the current one.
 

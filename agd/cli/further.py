@@ -47,6 +47,8 @@ def refuse_changes(matcher: Matcher, arguments: Namespace) -> None:
     def flagged(flag: str) -> list[int]:
         words = getattr(arguments, flag[2:])
         if flag == "--drop" and columns.names:
+            lists = ([word] if matches([word], columns.names)[0] else word.split(",") for word in words)
+            words = [part.strip() for parts in lists for part in parts]
             # A column that the model never had is left out in any case.
             words = [word for word in words if word.isdecimal() or matches([word], columns.names)[0]]
         return find_flagged(flag, words, arguments.init, columns.width, columns.names)

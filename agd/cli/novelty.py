@@ -77,7 +77,8 @@ class Novelties:
         if rows.any():
             self._counts[name, noun] += int(rows.sum())
             # Gaps leave room for what matters more.
-            if (name, noun) not in self._details and len(self._details) < MOST_WARNINGS // 2:
+            most = MOST_WARNINGS // 2 if noun == "gap" else MOST_WARNINGS
+            if (name, noun) not in self._details and len(self._details) < most:
                 self._details[name, noun] = detail(int(rows.argmax()))
 
     def _shown(self, name: str, value: float) -> str:

@@ -18,10 +18,9 @@ from agd.cli.further import refuse_changes
 from agd.cli.matching import Matcher, columns_of, design_of, target_names
 from agd.cli.output import counted, notice, show
 from agd.cli.parts_reading import Reader, Survey, columns_in, pooled_targets, require_rows, surveyed
-from agd.cli.reading import without_target
+from agd.cli.reading import left_out, without_target
 from agd.cli.understood import column_lines, describe_columns, describe_target
 from agd.distributed import ChunkedData, connection, scaled, scoring
-from agd.io.names import listed
 from agd.optimize import Options
 from agd.training import choice, warm
 from agd.training.defaults import Design
@@ -159,9 +158,7 @@ def _understood(source: Source, arguments: Namespace, files: int) -> tuple[dict[
     columns, treatments = columns_of(encoding, source.design), _treatments(source)
     lines = [f"Read {counted(rows + dropped, 'row')} in {counted(files, 'file')} from {arguments.data}."]
     if arguments.init is None:
-        left_out = columns.titles(columns.dropped)
-        lines += [f"Dropped, as asked: {listed(left_out, most=100)}."] * bool(left_out)
-        lines += without_target(dropped)
+        lines += [*left_out(columns), *without_target(dropped)]
     else:
         lines += [f"Only the columns of {arguments.init} are used.", *_notes(source.surveys)]
     for target in pooled_targets(source.surveys, columns, arguments.data):

@@ -7,6 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from agd.cli.output import check_output
+from agd.cli.saving import check_beside
 from agd.io.names import split_name
 
 WILDCARD = re.compile(r"[*?\[]")
@@ -45,12 +46,7 @@ def check_outputs(arguments: Namespace, inputs: list[str]) -> None:
         if path is not None:
             check_output(path, *inputs, flag=flag)
     if arguments.output is None and not arguments.dry_run:
-        try:
-            check_output(f"{os.path.splitext(model_place(arguments.data))[0]}.agd")
-        except OSError as error:
-            raise ValueError(
-                f"cannot save beside {arguments.data}: {error.strerror}; give a path with -o"
-            ) from None
+        check_beside(model_place(arguments.data))
 
 
 def model_place(data: str) -> str:

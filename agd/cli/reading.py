@@ -84,9 +84,9 @@ def read_rows(file: ArrayFile) -> Found:
     return Found(source, X[:, None] if X.ndim == 1 else X)
 
 
-def channel_order(file: ArrayFile | None, arguments: Namespace) -> str | None:
+def channel_order(file: ArrayFile, arguments: Namespace) -> str | None:
     """A row of simpleNN's Z holds one channel after another."""
-    return arguments.channels or ("first" if file and file.is_simplenn() else None)
+    return arguments.channels or ("first" if file.is_simplenn() else None)
 
 
 def take_columns(X: NDArray[Any], columns: Sequence[int]) -> NDArray[Any]:
@@ -105,7 +105,7 @@ def _from_table(whole: Table, arguments: Namespace) -> Examples:
     notes = [
         f"Read {counted(len(whole), 'row')} of {whole.width:,} columns, with {header}, from {whole.source}."
     ]
-    notes += [*whole.notes, *_left_out(columns), *without_target(dropped := len(whole) - len(table))]
+    notes += [*whole.notes, *left_out(columns), *without_target(dropped := len(whole) - len(table))]
     categorical = find_flagged("--categorical", arguments.categorical, *place)
     numeric = find_flagged("--numeric", arguments.numeric, *place)
     if both := set(categorical) & set(numeric):
@@ -132,7 +132,7 @@ def without_target(rows: int) -> list[str]:
     return [f"Dropped {counted(rows, 'row')} with no target."] * bool(rows)
 
 
-def _left_out(columns: Columns) -> list[str]:
+def left_out(columns: Columns) -> list[str]:
     unnamed = set(range(columns.width)) - {*columns.features, *columns.targets, *columns.dropped}
     notes = [f"Column {column + 1} has no name and is left out." for column in sorted(unnamed)]
     dropped = columns.titles(columns.dropped)
@@ -177,7 +177,7 @@ def _from_arrays(file: ArrayFile, arguments: Namespace) -> Examples:
     else:
         refuse(arguments, ["--drop"], f"{rows.source} holds images")
     if columns:
-        notes += _left_out(columns)
+        notes += left_out(columns)
         rows = Found(rows.source, take_columns(rows.values, columns.features))
     shape = arguments.shape or _evident_shape(file, rows.values)
     if shape and not arguments.shape:

@@ -24,6 +24,10 @@ def check_outputs(arguments: Namespace) -> None:
 def check_folder(data: str) -> None:
     if not os.path.isfile(data) or os.path.dirname(data) in ("/dev", "/dev/fd"):
         raise ValueError(f"{data} is a stream, so the model cannot be saved beside it; give a path with -o")
+    check_beside(data)
+
+
+def check_beside(data: str) -> None:
     try:
         check_output(_unused_path(data))
     except OSError as error:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from agd.arrays import root_mean_square
 from agd.training.model import Model
 
 Scores = dict[str, Any]
@@ -39,9 +40,4 @@ def _accuracy(predicted: NDArray[Any], y: NDArray[Any]) -> Scores:
 
 
 def _rmse(errors: NDArray[Any], spread: NDArray[Any]) -> Scores:
-    return {"rmse": _root_mean_square(errors), "baseline_rmse": _root_mean_square(spread)}
-
-
-def _root_mean_square(values: NDArray[Any]) -> float:
-    peak = np.abs(values).max() or 1.0
-    return float(peak * np.sqrt(np.mean((values / peak) ** 2)))
+    return {"rmse": root_mean_square(errors), "baseline_rmse": root_mean_square(spread)}

@@ -1,1 +1,1 @@
-"""Data files in, model files in and out. Only `table` and `predictions` load pandas."""
+"""Data files in, model files in and out."""

@@ -1,4 +1,4 @@
-"""The ways in: `minimize` for users, and `solve` for the layers above."""
+"""The ways in: `minimize` and `least_squares` for users, and `prepared` for the layers above."""
 
 import math
 from collections.abc import Callable

@@ -22,9 +22,6 @@ class Model(Differentiable, Protocol):
     def rows(self) -> int: ...
 
     @property
-    def outputs(self) -> int: ...
-
-    @property
     def loss(self) -> str: ...
 
     @property

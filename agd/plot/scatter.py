@@ -1,11 +1,11 @@
 """Predicted numbers against the true ones."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from agd.arrays import root_mean_square
 from agd.plot.columns import as_table, require_alike
 from agd.plot.drawing import add_legend, as_short_text, new_axes
 
@@ -56,21 +56,16 @@ def _cloud(
 ) -> Any:
     known = np.isfinite(true) & np.isfinite(predicted)
     true, predicted = true[known], predicted[known]
-    label = f"RMSE {_root_mean_square(predicted - true):.4g}" if known.any() else "nothing to draw"
+    label = f"RMSE {root_mean_square(predicted - true):.4g}" if known.any() else "nothing to draw"
     if not known.all():
         label += f", without {np.count_nonzero(~known):,} not finite"
     if several and known.any():
         mean = true.mean()
-        deviation = _root_mean_square(true - mean) if np.ptp(true) else 1.0
+        deviation = root_mean_square(true - mean) if np.ptp(true) else 1.0
         true, predicted = (true - mean) / deviation, (predicted - mean) / deviation
     return ax.plot(
         true, predicted, ".", markeredgewidth=0, label=f"{name}: {label}" if several else label, **style
     )[0]
-
-
-def _root_mean_square(values: NDArray[Any]) -> float:
-    """The squares themselves could overflow or vanish."""
-    return float(np.hypot.reduce(values, initial=0.0)) / math.sqrt(len(values))
 
 
 def _draw_diagonal(ax: "Axes") -> None:

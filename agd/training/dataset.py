@@ -81,7 +81,7 @@ class Dataset:
         if is_pair(self.validation):
             return [Fold(self._weighted, None)]
         fraction, strata = self.validation, None if self.encoding.classes is None else self.y
-        count = holdout.default_count(self.rows) if fraction is None else max(1, round(fraction * self.rows))
+        count = holdout.count_of(self.rows, fraction)
         numbers = range(holdout.fold_count(self.rows) if fraction is None else 1)
         splits = (holdout.split(self._weighted, count, strata, seed, number) for number in numbers)
         folds = [Fold(*split) for split in splits if len(split.held_out)]

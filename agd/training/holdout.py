@@ -23,6 +23,10 @@ def default_count(rows: int) -> int:
     return 0 if rows < FEWEST_ROWS_TO_SPLIT else min(rows // 5, max(rows // 10, 200))
 
 
+def count_of(rows: int, fraction: float | None) -> int:
+    return default_count(rows) if fraction is None else max(1, round(fraction * rows))
+
+
 def fold_count(rows: int) -> int:
     count = default_count(rows)
     return count and min(MOST_FOLDS, -(-ENOUGH_HELD_OUT // count))
@@ -47,6 +51,8 @@ def split(rows: Rows, count: int, labels: NDArray[Any] | None, seed: int | None,
     return Split(np.sort(shuffled[~held]), np.sort(shuffled[held]))
 
 
-def rows_to_learn_from(rows: Rows, labels: NDArray[Any] | None, seed: int | None) -> Rows:
+def rows_to_learn_from(
+    rows: Rows, labels: NDArray[Any] | None, seed: int | None, fraction: float | None
+) -> Rows:
     """The rows that scaling and filling may see: those that the first fold trains on."""
-    return split(rows, default_count(len(rows)), labels, seed).training
+    return split(rows, count_of(len(rows), fraction), labels, seed).training

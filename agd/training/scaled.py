@@ -13,7 +13,7 @@ from agd.nn import backends, data
 from agd.nn.layers import Layer, Rescale
 from agd.training import fitting, holdout, limits, pixels, targets
 from agd.training.chunks import LazyRows, converted
-from agd.training.dataset import in_validation, is_pair, require_local
+from agd.training.dataset import check_validation, in_validation, is_pair, require_local
 from agd.training.defaults import Design
 from agd.training.encoding import Columns, Encoding, as_rows
 from agd.training.features import has_names, is_frame
@@ -114,6 +114,7 @@ def prepare(
             X, y, classify, words, activation, seed, sample_weight, validation, init, backend
         )
     require_local(y, sample_weight, validation)
+    check_validation(validation)
     X = X if is_frame(X) else _checked(X)
     flat = len(targets.shape_of(y, _count_rows(X), classify)) == 1
     weights = _weights(sample_weight, X.shape[0])
@@ -126,7 +127,9 @@ def prepare(
         classes, y = targets.classes_of(y, rows, None) if classify else (None, targets.as_numbers(y))
         if hold_out and not is_pair(validation):
             # Small integers sort in linear time.
-            rows = holdout.rows_to_learn_from(rows, y.astype(np.int16) if classify else None, seed)
+            rows = holdout.rows_to_learn_from(
+                rows, y.astype(np.int16) if classify else None, seed, validation
+            )
         scaling = None if classify else Scaling.learn(y, rows, y.shape[1], weights)
         encoding, y = Encoding(flat, classes, None, scaling, columns), scaling.apply(y) if scaling else y
         encoding, inputs = _learn_inputs(encoding, X, rows, weights, categorical, numeric, day_first)

@@ -119,3 +119,20 @@ def test_what_cannot_be_exported_is_one_line(agd, boxes, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert 'pip install ".[onnx]"' in agd("export", "model", "-o", "model.onnx").mistake
     assert not Path("model.onnx").exists()
+
+
+def test_init_refuses_to_drop_a_list_of_its_columns(agd):
+    Path("table.csv").write_text(
+        "a,b,c,y\n" + "".join(f"{n % 3},{n % 5},{n % 7},{n / 2}\n" for n in range(20))
+    )
+    assert agd("train", "table.csv", "--hidden", 0, "-o", "old").status == 0
+    assert "--drop differs" in agd("train", "table.csv", "--init", "old", "--drop", "a,b").mistake
+
+
+def test_many_gaps_do_not_hide_a_new_category(agd):
+    header = ",".join(f"x{n}" for n in range(12)) + ",colour,y\n"
+    rows = (f"{n % 5}," * 12 + f"{('red', 'blue')[n % 2]},{n / 2}\n" for n in range(20))
+    Path("table.csv").write_text(header + "".join(rows))
+    Path("new.csv").write_text(header + "1," * 12 + "red,1\n" + "," * 12 + "mauve,1\n")
+    assert agd("train", "table.csv", "--hidden", 0, "-o", "model").status == 0
+    assert "mauve" in agd("predict", "model", "new.csv").err

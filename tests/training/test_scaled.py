@@ -186,3 +186,10 @@ GAP = np.where(np.arange(200) == 7, np.nan, 1)
 def test_bad_data_is_refused_before_any_work(arguments, options, message):
     with pytest.raises(ValueError, match=message):
         prepare(*arguments, **options)
+
+
+def test_a_given_fraction_is_kept_from_the_scaling():
+    inputs = np.random.default_rng(0).normal(size=(100, 2))
+    fit = prepare(inputs, inputs[:, 0], classify=False, words=[], validation=0.4)
+    [judged] = fit.run(C=1.0, max_iter=1).judged
+    np.testing.assert_allclose(fit.encoding.inputs.mean, np.delete(inputs, judged.rows, axis=0).mean(axis=0))

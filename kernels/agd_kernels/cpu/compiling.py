@@ -21,7 +21,7 @@ OPTIONS = {"error_model": "numpy", "boundscheck": False}
 def _fingerprint() -> str:
     """numba watches only the file of the cached function itself, but a kernel is made of all of these."""
     here = Path(__file__).parent
-    sources = [path.read_bytes() for path in [here.parent / "interface.py", *sorted(here.glob("*.py"))]]
+    sources = [path.read_bytes() for folder in (here.parent, here) for path in sorted(folder.glob("*.py"))]
     return hashlib.sha256(b"".join([*sources, target.FEATURES.encode()])).hexdigest()[:12]
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -229,10 +229,6 @@ class Lanes:
         """One vector of conditions, as a bit for each lane."""
         builder, (conditions,) = self.code.builder, self.vectors
         return Index(self.code, builder.zext(builder.bitcast(conditions, ir.IntType(self.code.lanes)), INDEX))
-
-    def folded(self) -> ir.Value:
-        """The sum of the vectors."""
-        return reduce(self.code.builder.fadd, self.vectors)
 
     def sqrt(self) -> Lanes:
         return self._call("sqrt")

@@ -20,7 +20,7 @@ def integers(*names: str) -> list[tuple[str, type]]:
 # One of the user's matrices. Steps are in bytes, and an address of 0 means that there is none.
 SOURCE = np.dtype(integers("address", "row_step", "column_step", "itemsize"))
 
-# A dense layer. Layer 0 stands for what enters the first one, and has only outputs.
+# A dense layer. Layer 0 stands for what enters the first one, and has no weights or activation.
 LAYER = np.dtype(
     integers(
         "outputs",

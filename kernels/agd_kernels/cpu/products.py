@@ -143,7 +143,7 @@ def _correlate_tile(
                 for i in range(height):
                     sums[i][o].add_product(inputs[i], delta)
     for i, line in enumerate(sums):
-        totals = [total.get().folded() for total in line]
+        totals = [total.get().vectors[0] for total in line]
         for o in range(0, width, code.lanes):
             _add_lane_sums(code, out + (out_step * i + o), totals[o : o + code.lanes])
 
@@ -184,7 +184,7 @@ def _correlate_turned(
     for row in code.loop(rows, step=code.lanes):
         source = b.part(row // unit * (stride - unit) + row, 1)
         for o in code.loop(outputs, step=code.lanes):
-            square = code.transposed([(source + o)[j].folded() for j in range(code.lanes)])
+            square = code.transposed([(source + o)[j].vectors[0] for j in range(code.lanes)])
             for j, vector in enumerate(square):
                 code.store(turned.at((row + j) * outputs + o), vector)
     for i, height in code.cover(inputs, TURNED_INPUTS):
