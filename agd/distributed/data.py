@@ -19,6 +19,7 @@ from agd.nn import data
 from agd.nn.network import Network
 from agd.nn.objective import NetworkObjective
 from agd.nn.objective import objective as local_objective
+from agd.training.holdout import count_of
 from agd.training.labels import Labels
 
 Convert = Callable[[Array], Array]
@@ -91,7 +92,7 @@ class ChunkedData:
         """
         if not 0 < fraction < 1:
             raise ValueError(f"fraction must be above 0 and below 1, not {fraction}")
-        return self.folds(max(1, round(fraction * self.rows_with_weight)), 1, seed, classes)[0]
+        return self.folds(count_of(self.rows_with_weight, fraction), 1, seed, classes)[0]
 
     def folds(self, held: int, count: int, seed: int | None, classes: int | None) -> list[parts.Split]:
         """Return `count` splits, each of which holds out `held` rows, and other ones as far as they last."""

@@ -14,6 +14,7 @@ from agd.arrays import Array
 from agd.distributed.blocks import Block, Blocks
 from agd.distributed.parts import Part
 from agd.training import targets
+from agd.training.labels import is_text
 
 # Takes a block's y to flat NumPy labels, all text or all numbers, or refuses it.
 ReadLabels = Callable[[Array], NDArray[Any]]
@@ -33,7 +34,7 @@ class Distinct(NamedTuple):
 def distinct(blocks: Blocks, read: ReadLabels, part: Part) -> Distinct:
     found = [some for some in blocks.each(partial(_of_block, read, part)) if len(some.classes)]
     for other in found:
-        if _is_text(other) != _is_text(found[0]):
+        if is_text(other.classes) != is_text(found[0].classes):
             row, label = other.first_rows.min(), other.classes.tolist()[other.first_rows.argmin()]
             raise ValueError(f"y must hold only text or only numbers, but row {row} holds {label!r}")
     labels, rows, counts = map(np.concatenate, zip(*found, strict=True))
@@ -59,10 +60,6 @@ def _of_block(read: ReadLabels, part: Part, block: Block) -> Distinct:
     rows = part.rows_of(block)
     classes, firsts, counts = np.unique(read(block.y)[rows], return_index=True, return_counts=True)
     return _limited(Distinct(classes, block.first_row + rows[firsts], counts))
-
-
-def _is_text(labels: Distinct) -> bool:
-    return labels.classes.dtype.kind in "UO"
 
 
 def _limited(labels: Distinct) -> Distinct:

@@ -96,10 +96,11 @@ def fit(
 def _cold_trials(design: Design | Network, context: Context, C: float | None) -> list[Trial]:
     """Adam and a fit with nothing to choose take one solve. Any other network walks."""
     dataset, rows = context.dataset, context.dataset.rows
+    one_C = C or usual_C(dataset.loss, rows)
 
     def single(net: Network, context: Context) -> Single:
         by_adam = context.adam_for(net, rows) is not None
-        return Single(net, context, Recipe(C or usual_C(dataset.loss, rows), None, by_adam))
+        return Single(net, context, Recipe(one_C, None, by_adam))
 
     may_batch = dataset.has_batches and choice.allows_adam(context.course.options)
     nets = [design] if isinstance(design, Network) else design.networks(rows, may_batch)
@@ -113,7 +114,7 @@ def _cold_trials(design: Design | Network, context: Context, C: float | None) ->
     walkers = nets[: nets.index(first) + 1] if may_batch and rows >= choice.FEWEST_ROWS else nets
     *trials, last = list[Trial](Walk(net, context, C, baseline) for net in walkers)
     for net in nets[len(walkers) :]:
-        recipe = Recipe(C or usual_C(dataset.loss, rows), affordable(net, rows, FEWEST_PASSES), adam=True)
+        recipe = Recipe(one_C, affordable(net, rows, FEWEST_PASSES), adam=True)
         trials.append(Single(net, context, recipe, is_cheap=True))
     # Adam's results come sooner, and may show that the walk is hopeless.
     return [*trials, last]

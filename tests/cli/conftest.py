@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,14 @@ class Ran(NamedTuple):
         return self.err
 
 
+def run_command(capsys, *arguments):
+    try:
+        status = main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        status = stop.code
+    return Ran(status, *capsys.readouterr())
+
+
 def one_short_solve(design, X, y, *, validation, fit=fitting.fit, **options):
     design = replace(design, activation="tanh") if len(design.input_shape) == 1 and design.words else design
     validation = 0.2 if validation is None and len(X) >= 10 else validation
@@ -49,15 +58,7 @@ def agd(capsys, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if "whole_fits" not in request.fixturenames:
         monkeypatch.setattr(fitting, "fit", one_short_solve)
-
-    def run(*arguments):
-        try:
-            status = main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            status = stop.code
-        return Ran(status, *capsys.readouterr())
-
-    return run
+    return partial(run_command, capsys)
 
 
 @pytest.fixture

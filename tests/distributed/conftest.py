@@ -1,14 +1,14 @@
 import gc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from agd.cli import main
 from agd.distributed import cutting
 from agd.training import fitting
-from tests.cli.conftest import Ran
+from tests.cli.conftest import run_command
 from tests.distributed.tools import eventually, keys_on_workers, local_cluster, write_parts
 
 
@@ -45,13 +45,7 @@ def command(capsys, tmp_path, monkeypatch):
         options |= {"C": 1e4, "max_iter": 20, "callback": run.callback}
         return fit(design, X, y, validation=validation or 0.2, **options)
 
-    def run(*arguments):
-        try:
-            status = main(list(arguments))
-        except SystemExit as stop:
-            status = stop.code
-        return Ran(status, *capsys.readouterr())
-
+    run = partial(run_command, capsys)
     run.callback = None
     monkeypatch.setattr(fitting, "fit", one_short_solve)
     return run

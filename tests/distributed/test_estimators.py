@@ -1,10 +1,6 @@
 """The estimators on Dask arrays and frames, under the local scheduler."""
 
-import threading
-import weakref
-
 import dask
-import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -12,7 +8,7 @@ import pytest
 
 import agd
 from agd.training.scaled import prepare
-from tests.distributed.tools import assert_close, chunked, table
+from tests.distributed.tools import assert_close, chunked, table, watched_parts
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -96,15 +92,7 @@ def test_scaling_never_sees_the_rows_of_the_first_fold(validation):
 
 
 def test_a_fit_and_a_score_hold_few_chunks_at_once():
-    alive, most, lock = weakref.WeakValueDictionary(), [], threading.Lock()
-
-    def read(part):
-        with lock:
-            alive[part] = chunk = np.c_[table(20, part)[:2]]
-            most.append(len(alive))
-        return chunk
-
-    rows = da.concatenate([da.from_delayed(dask.delayed(read)(k), (20, 5), float) for k in range(40)])
+    rows, alive, most = watched_parts(40)
     with dask.config.set(num_workers=2):
         fitted = agd.MLPRegressor(**{**SHORT, "max_iter": 3}).fit(rows[:, :3], rows[:, 3:], validation=0.2)
         assert fitted.score(rows[:, :3], rows[:, 3:]) > 0

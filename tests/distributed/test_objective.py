@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-import threading
-import weakref
 
 import dask
 import dask.array as da
@@ -15,7 +13,7 @@ import pytest
 import agd
 from agd.distributed import cutting, summed
 from tests.backends import BACKENDS, Unavailable
-from tests.distributed.tools import NET, assert_close, assert_same_objective, chunked, table
+from tests.distributed.tools import NET, assert_close, assert_same_objective, chunked, table, watched_parts
 from tests.nn import cases
 
 THETA = NET.init(0)
@@ -191,15 +189,7 @@ def test_forward_is_lazy_and_vjp_sums():
 
 
 def test_without_a_client_few_chunks_are_in_memory_at_once():
-    alive, most, lock = weakref.WeakValueDictionary(), [], threading.Lock()
-
-    def read(part):
-        with lock:
-            alive[part] = chunk = np.c_[table(20, part)[:2]]
-            most.append(len(alive))
-        return chunk
-
-    rows = da.concatenate([da.from_delayed(dask.delayed(read)(k), (20, 5), float) for k in range(60)])
+    rows, alive, most = watched_parts(60)
     with dask.config.set(num_workers=2):
         agd.objective(NET, rows[:, :3], rows[:, 3:]).value_and_grad(THETA)
     # Each pass reads a part once, though both X and y come from it.

@@ -2,7 +2,9 @@
 
 import gc
 import os
+import threading
 import time
+import weakref
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -29,6 +31,20 @@ def table(rows=400, seed=0):
     random = np.random.default_rng(seed)
     X = random.normal(size=(rows, 3))
     return X, np.sin(X[:, :2]) + X[:, 2:], random.uniform(0.1, 3, rows)
+
+
+def watched_parts(count):
+    """Rows of X and y side by side, the parts that are in memory, and how many were as each was read."""
+    alive, most, lock = weakref.WeakValueDictionary(), [], threading.Lock()
+
+    def read(part):
+        with lock:
+            alive[part] = chunk = np.c_[table(20, part)[:2]]
+            most.append(len(alive))
+        return chunk
+
+    parts = [da.from_delayed(dask.delayed(read)(k), (20, 5), float) for k in range(count)]
+    return da.concatenate(parts), alive, most
 
 
 def write_parts(frame, folder):
