@@ -97,7 +97,13 @@ class PlacedBlocks:
     async def _share_out(self, asker: "_Averaging", placement: _Placement) -> dict[str, Future]:
         shares = self._on_groups("share", partial(Share, asker.build), placement)
         builds = {w: self._submit("build", Share.prepare, share, workers=[w]) for w, share in shares.items()}
-        await self._gather(builds, placement)
+        try:
+            await self._gather(builds, placement)
+        except BaseException:
+            # No placement has them yet, so `close` would miss them while the traceback holds them.
+            for share in shares.values():
+                share.release()
+            raise
         return placement.shares.setdefault(asker, shares)
 
     def _run(self, work: Callable[[_Placement], Awaitable[Found]]) -> Found:

@@ -2,8 +2,9 @@
 
 import asyncio
 import traceback
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from agd.distributed.blocks import Block, Evaluate, Found, attempt
@@ -27,10 +28,6 @@ class Share:
     def prepare(self) -> int:
         return len(self.built)
 
-    def mean(self, threads: int, evaluate: Evaluate, vectors: Sequence[Any]) -> Mean:
-        with backends.kernel_threads(self.blocks[0].X, threads):
-            return mean_over(self.built, evaluate, *vectors)
-
 
 async def share_mean(
     keys: Mapping[str, str], evaluate: Evaluate, vectors: Sequence[Any], dask_worker: Any
@@ -39,14 +36,28 @@ async def share_mean(
     share = dask_worker.data.get(keys[dask_worker.contact_address])
     if share is None:
         return None
-    arguments = dask_worker.state.nthreads, evaluate, vectors
+    # The worker's log keeps an error's traceback, and with it the variables of every frame. The thread's
+    # outermost frame cannot be cleared while it runs, so it gets only a weak reference.
+    call = partial(_mean_of, weakref.ref(share), dask_worker.state.nthreads, evaluate, vectors)
     try:
-        return await asyncio.get_running_loop().run_in_executor(dask_worker.executor, share.mean, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(dask_worker.executor, call)
     except Exception as error:
-        # The worker's log keeps the traceback, whose variables would keep the rows.
-        traceback.clear_frames(error.__traceback__)
+        _clear_frames(error)
         del share
         raise
+
+
+def _mean_of(share: Callable[[], Any], threads: int, evaluate: Evaluate, vectors: Sequence[Any]) -> Mean:
+    with backends.kernel_threads(share().blocks[0].X, threads):
+        return mean_over(share().built, evaluate, *vectors)
+
+
+def _clear_frames(error: BaseException) -> None:
+    """Those of its causes too. An error can be its own cause."""
+    errors = [error]
+    for one in errors:
+        traceback.clear_frames(one.__traceback__)
+        errors += [cause for cause in (one.__cause__, one.__context__) if cause and cause not in errors]
 
 
 def each_of(function: Callable[[Block], Found], blocks: Sequence[Block]) -> list[Found | Exception]:

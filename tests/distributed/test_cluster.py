@@ -115,7 +115,8 @@ def test_nothing_is_left_on_the_workers(client):
         del f
         eventually(lambda: not keys_on_workers(client), 10)
     assert result.nit == 3
-    assert set(client.run(tools.blocks_alive).values()) == {0}
+    # The scheduler forgets a key before the workers hear of it.
+    eventually(lambda: set(client.run(tools.blocks_alive).values()) == {0})
 
 
 def test_bad_data_names_its_first_row(client):
@@ -139,6 +140,15 @@ def test_an_error_on_a_worker_arrives_with_its_cause(client):
     assert_close(f.value(THETA), reference.value(THETA))
     f._terms.blocks.close()
     eventually(lambda: set(client.run(tools.blocks_alive).values()) == {0}, 10)
+
+
+def test_a_failed_build_leaves_nothing_on_the_workers(client):
+    f, _ = objectives()
+    with pytest.raises(MemoryError) as kept:
+        f._terms.blocks.averaging(tools.out_of_memory)(None)
+    f._terms.blocks.close()
+    eventually(lambda: not keys_on_workers(client))
+    assert "no room for a workspace" in str(kept.value)
 
 
 def test_ctrl_c_does_not_wait_for_the_workers(client, tmp_path):

@@ -125,6 +125,10 @@ def unreadable():
         raise RuntimeError("part 7 cannot be read") from error
 
 
+def out_of_memory(block):
+    raise MemoryError("no room for a workspace")
+
+
 def failing_array(rows):
     return da.from_delayed(dask.delayed(unreadable)(), (rows, 3), float)
 
