@@ -32,6 +32,10 @@ def assert_matches_reference(problem):
     for found, expected in zip(*(g.value_and_grad(problem.theta) for g in (f, reference)), strict=True):
         assert_close(found, expected)
     assert f.value(problem.theta) == f.value_and_grad(problem.theta)[0]
+    # Nor must what was in the memory of the result.
+    gradient = np.full_like(problem.theta, np.nan)
+    f._evaluator.gradients.run(problem.theta, gradient)
+    np.testing.assert_array_equal(gradient, f.value_and_grad(problem.theta)[1])
     assert_close(*(g.gauss_newton_product(problem.theta, problem.v) for g in (f, reference)))
     assert_close(*(problem.net.forward(problem.theta, problem.X, backend=name) for name in ("cpu", "array")))
     if f.has_matrix and f.size < 500:
@@ -74,6 +78,13 @@ def test_many_launches_and_slices_add_up(problem, monkeypatch):
 def test_threads_share_wide_layers_over_few_rows(widths, rows):
     problem = case(agd.mlp(widths, "silu"), rows, weighted=True, C=5.0)
     assert problem.on(CPU)._evaluator.gradients.records["split"]["steps"] > 0
+    assert_matches_reference(problem)
+
+
+def test_shared_layers_add_up_over_launches(monkeypatch):
+    monkeypatch.setattr(planning, "LAUNCH_WORK", 2**10)
+    problem = case(agd.mlp([300, 385, 3], "tanh"), 250, C=5.0)
+    assert np.count_nonzero(problem.on(CPU)._evaluator.gradients.records["split"]["steps"]) > 1
     assert_matches_reference(problem)
 
 

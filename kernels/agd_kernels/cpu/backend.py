@@ -26,17 +26,17 @@ class CpuEvaluator:
         return self.values.run(theta, NOTHING)
 
     def value_and_grad(self, theta: Array) -> tuple[float, Array]:
-        gradient = np.zeros(theta.size, theta.dtype)
+        gradient = np.empty(theta.size, theta.dtype)
         return self.gradients.run(theta, gradient), gradient
 
     def batch_value_and_grad(self, theta: Array, index: Array) -> tuple[float, Array]:
         if index.size not in self.batches:
             self.batches[index.size] = Jobs(self.problem.batch(index.copy()), GRADIENT)
-        gradient = np.zeros(theta.size, theta.dtype)
+        gradient = np.empty(theta.size, theta.dtype)
         return self.batches[index.size].run(theta, gradient, index=index), gradient
 
     def gauss_newton_product(self, theta: Array, v: Array) -> Array:
-        product = np.zeros(theta.size, theta.dtype)
+        product = np.empty(theta.size, theta.dtype)
         self.products.run(theta, product, v)
         return product
 
@@ -66,7 +66,7 @@ class CpuBackend:
         return lambda row: np.concatenate([self.forward(*net, row.astype(net[1].dtype)) for net in networks])
 
     def vjp(self, layers: Layers, theta: Array, X: Array, dZ: Array) -> Array:
-        gradient = np.zeros(theta.size, theta.dtype)
+        gradient = np.empty(theta.size, theta.dtype)
         Jobs(without_loss(layers, theta, X, dZ), VJP).run(theta, gradient)
         return gradient
 

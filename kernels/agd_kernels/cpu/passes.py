@@ -11,7 +11,7 @@ from agd_kernels.cpu.job import MATRIX
 from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.pointers import panel_rows
 from agd_kernels.cpu.products import UNSCALED, combine, correlate, outer_product
-from agd_kernels.cpu.staging import fill, load_one_hot, load_panel
+from agd_kernels.cpu.staging import clear, fill, load_one_hot, load_panel
 from agd_kernels.cpu.tiles import Tile, layer_at, row_numbers
 
 
@@ -76,6 +76,16 @@ def backward(
     if number > layout.lowest:
         inputs, slopes = below.delta + start, below.slopes + start
         combine(tile, inputs, count, layer.delta, n, theta + weights, 1, n, False, slopes)
+
+
+@kernel
+def clear_gradient(layout: Any, number: int, first: int, most: int, out: Any) -> None:
+    """Clear what `backward` adds to for the same inputs."""
+    inputs, layer = layer_at(layout, number - 1).outputs, layer_at(layout, number)
+    count = min(most, inputs - first)
+    if count > 0:
+        terms = count + (first + count == inputs)
+        clear(out + (layer.weights + first * layer.outputs), terms * layer.outputs)
 
 
 @kernel

@@ -69,7 +69,10 @@ class Jobs:
         self.workspace = max(s.scratch + min(s.blocks, threads.MOST_THREADS) * s.scratch_step for s in splits)
 
     def run(self, theta: Array, out: Array, v: Array | None = None, index: Array | None = None) -> float:
-        """Add the result to `out`, and return f. An `index` replaces the problem's, and is as long."""
+        """Fill `out`, or add to it if it is the matrix, and return f.
+
+        An `index` replaces the problem's, and is as long.
+        """
         theta, out, total = _bytes(theta), _bytes(out), 0.0
         v, index = theta if v is None else _bytes(v), self.index if index is None else _bytes(index)
         workspace = _workspace.address(self.workspace)

@@ -12,10 +12,18 @@ from agd_kernels.cpu.compiling import compile_once
 from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PART_UNITS, PRODUCT, ROW_JOB, VALUE, VJP
 from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.one_row import predict_row
-from agd_kernels.cpu.passes import append_ones, backward, forward, load_targets, panel_loss, tangent
+from agd_kernels.cpu.passes import (
+    append_ones,
+    backward,
+    clear_gradient,
+    forward,
+    load_targets,
+    panel_loss,
+    tangent,
+)
 from agd_kernels.cpu.pointers import call_function, panel_rows, pointer, record, take_ticket
 from agd_kernels.cpu.reduction import square_slice, sum_slice
-from agd_kernels.cpu.staging import load_panel, rescale, store_panel
+from agd_kernels.cpu.staging import clear, load_panel, rescale, store_panel
 from agd_kernels.cpu.tiles import Tile, layer_at, row_numbers
 
 
@@ -110,7 +118,10 @@ def _run_step(job: Any, header: Any, scratch: Any, step: int, part: int) -> None
     tile = Tile(scratch, -(-rows // panel_rows(scratch)), rows, layout.stride)
     theta, out = pointer(header[jobs.THETA], scratch), pointer(header[jobs.OUT], scratch)
     if step > layout.last + 1:
-        backward(tile, layout, theta, 2 * layout.last + 2 - step, first, PART_UNITS, out, 0)
+        number = 2 * layout.last + 2 - step
+        if job.split.first_row == 0:
+            clear_gradient(layout, number, first, PART_UNITS, out)
+        backward(tile, layout, theta, number, first, PART_UNITS, out, 0)
     elif 0 < step <= layout.last:
         forward(tile, layout, theta, step, first, PART_UNITS)
     elif part == 0 and step == 0:
@@ -124,8 +135,9 @@ def _run_step(job: Any, header: Any, scratch: Any, step: int, part: int) -> None
 @kernel
 def _run_block(job: Any, header: Any, scratch: Any, block: int, partial: Any) -> float:
     layout, split, sums_gradient = job.layout, job.split, job.mode in (GRADIENT, VJP, PRODUCT)
-    for j in range(layout.size if sums_gradient and block else 0):
-        partial[j] = 0
+    # Block 0's partial is the result itself, which later launches add to.
+    if sums_gradient and (block or split.first_row == 0):
+        clear(partial, layout.size)
     every = -(-split.rows // layout.grain)
     first = block * every // split.blocks
     grains = (block + 1) * every // split.blocks - first
