@@ -9,7 +9,7 @@ import numpy as np
 
 import agd
 from agd_kernels.cpu import planning, products, target
-from agd_kernels.cpu.job import GRADIENT
+from agd_kernels.cpu.job import GRADIENT, PART_UNITS
 from benchmarks import peers
 from benchmarks.contest import contest
 from benchmarks.timing import duration, print_table, processor, race, ratio
@@ -65,6 +65,7 @@ def boundaries(dtype: np.dtype) -> Iterator[tuple[str, tuple[int, int], tuple[in
         shared -= 1
     widths = {
         shared: "layers shared out",
+        2 * PART_UNITS - 1: "one block's layers shared out",
         lanes - 1: "a whole vector of outputs",
         4 * lanes - 1: "a whole tile of outputs",
         4 * lanes: "an output left over",
@@ -73,7 +74,7 @@ def boundaries(dtype: np.dtype) -> Iterator[tuple[str, tuple[int, int], tuple[in
         1023: "a power of two",
     }
     for width, name in widths.items():
-        for rows in (32, 1_000):
+        for rows in (32, 200, 1_000):
             yield name, (width, rows), (width + 1, rows)
 
 

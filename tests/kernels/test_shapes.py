@@ -73,7 +73,8 @@ def test_many_launches_and_slices_add_up(problem, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("widths", "rows"), [([300, 512, 385, 130, 3], 1), ([785, 256, 10], 53), ([5, 513, 500, 129], 70)]
+    ("widths", "rows"),
+    [([300, 512, 385, 130, 3], 1), ([785, 256, 10], 53), ([5, 513, 500, 129], 70), ([3, 256, 256, 1], 7)],
 )
 def test_threads_share_wide_layers_over_few_rows(widths, rows):
     problem = case(agd.mlp(widths, "silu"), rows, weighted=True, C=5.0)

@@ -109,9 +109,9 @@ class Code:
             start = stop
 
     def parts(self, rows: Index) -> Iterator[tuple[Index, int]]:
-        """Cover a panel's first `rows` rows, all at once or else by single vectors, giving (row, vectors)."""
+        """Cover a panel's first `rows` rows with as few vectors as hold them, giving (row, vectors)."""
         vectors = self.least((rows + (self.lanes - 1)) // self.lanes, PANEL_VECTORS)
-        for first, count in self.cover(vectors, (PANEL_VECTORS, 1)):
+        for first, count in self.cover(vectors, range(PANEL_VECTORS, 0, -1)):
             yield first * self.lanes, count
 
     def set_bits(self, word: Index) -> Iterator[Index]:

@@ -87,6 +87,7 @@ class Plan:
             self.grain_work = self.grain_products = -(-(self.stages.multiplications + dense_size) // unit)
             tile, image_step = self._place_images(self.stages, memory, stride, dense_size)
         self.wide = not windows and max(layer.size for layer in dense) >= SHARED_LAYER_WEIGHTS
+        self.divisible = not windows and any(min(x.inputs, x.outputs) >= 2 * PART_UNITS for x in dense)
         self.scratch_bytes = _whole_lines(memory.used * self.itemsize)
         lowest = 0 if self.size > dense_size else 1
         table = self.layers.ctypes.data, len(dense), lowest
@@ -144,7 +145,9 @@ class Plan:
         allowed = min(filled, grains * self.grain_work // BLOCK_WORK, max(2, PARTIALS_BYTES // step))
         blocks = 1 << max(1, min(wanted, allowed)).bit_length() - 1
         steps = parts = 0
-        if self.wide and grains <= TILE_PANELS and mode in (VALUE, GRADIENT):
+        # Where the rows are too few to share, a layer with two whole parts each way is shared instead.
+        by_layers = self.wide or (self.divisible and blocks == 1)
+        if by_layers and grains <= TILE_PANELS and mode in (VALUE, GRADIENT):
             blocks, parts = 1, -(-int(self.layers["outputs"].max()) // PART_UNITS)
             steps = 2 + self.layout.last * (2 if mode == GRADIENT else 1)
         slices = 0 if mode == FORWARD else -(-blocks * step // SLICE_BYTES)
