@@ -54,10 +54,18 @@ def tangent(tile: Tile, layout: Any, theta: Any, v: Any) -> None:
 
 @kernel
 def backward(
-    tile: Tile, layout: Any, theta: Any, number: int, first: int, most: int, out: Any, by_row: int
+    tile: Tile,
+    layout: Any,
+    theta: Any,
+    number: int,
+    first: int,
+    most: int,
+    out: Any,
+    by_row: int,
+    fresh: bool,
 ) -> None:
     """Take a layer's delta back to its inputs from `first` on, or `most` of them, and add their weights'
-    gradient to `out`. The bias goes with the last input.
+    gradient to `out`. The bias goes with the last input. If `fresh`, clear that part of `out` first.
 
     If `by_row` is not 0, write each row's gradient instead, as panels that far apart.
     """
@@ -67,6 +75,8 @@ def backward(
         return
     terms, weights = count + (first + count == below.outputs), layer.weights + first * n
     a, delta = tile.start + (below.z + start), tile.start + layer.delta
+    if fresh:
+        clear(out + weights, terms * n)
     if by_row:
         for p in range(tile.panels):
             rows = out + (p * by_row + weights * unit)
@@ -76,16 +86,6 @@ def backward(
     if number > layout.lowest:
         inputs, slopes = below.delta + start, below.slopes + start
         combine(tile, inputs, count, layer.delta, n, theta + weights, 1, n, False, slopes)
-
-
-@kernel
-def clear_gradient(layout: Any, number: int, first: int, most: int, out: Any) -> None:
-    """Clear what `backward` adds to for the same inputs."""
-    inputs, layer = layer_at(layout, number - 1).outputs, layer_at(layout, number)
-    count = min(most, inputs - first)
-    if count > 0:
-        terms = count + (first + count == inputs)
-        clear(out + (layer.weights + first * layer.outputs), terms * layer.outputs)
 
 
 @kernel

@@ -12,15 +12,7 @@ from agd_kernels.cpu.compiling import compile_once
 from agd_kernels.cpu.job import FORWARD, GRADIENT, JOB, MATRIX, PART_UNITS, PRODUCT, ROW_JOB, VALUE, VJP
 from agd_kernels.cpu.linking import kernel
 from agd_kernels.cpu.one_row import predict_row
-from agd_kernels.cpu.passes import (
-    append_ones,
-    backward,
-    clear_gradient,
-    forward,
-    load_targets,
-    panel_loss,
-    tangent,
-)
+from agd_kernels.cpu.passes import append_ones, backward, forward, load_targets, panel_loss, tangent
 from agd_kernels.cpu.pointers import call_function, panel_rows, pointer, record, take_ticket
 from agd_kernels.cpu.reduction import square_slice, sum_slice
 from agd_kernels.cpu.staging import clear, load_panel, rescale, store_panel
@@ -106,7 +98,7 @@ def _run_tile(job: Any, header: Any, scratch: Any, start: int, rows: int, partia
         _start_backward(job, tile, column)
         out = partial + (start // unit * columns + column) * step
         for number in range(layout.last, 0, -1):
-            backward(tile, layout, theta, number, 0, layout.size, out, columns * step)
+            backward(tile, layout, theta, number, 0, layout.size, out, columns * step, False)
     _ask_images(job, header, scratch, jobs.IMAGES_BACKWARD, rows)
     return total
 
@@ -119,9 +111,7 @@ def _run_step(job: Any, header: Any, scratch: Any, step: int, part: int) -> None
     theta, out = pointer(header[jobs.THETA], scratch), pointer(header[jobs.OUT], scratch)
     if step > layout.last + 1:
         number = 2 * layout.last + 2 - step
-        if job.split.first_row == 0:
-            clear_gradient(layout, number, first, PART_UNITS, out)
-        backward(tile, layout, theta, number, first, PART_UNITS, out, 0)
+        backward(tile, layout, theta, number, first, PART_UNITS, out, 0, job.split.first_row == 0)
     elif 0 < step <= layout.last:
         forward(tile, layout, theta, step, first, PART_UNITS)
     elif part == 0 and step == 0:
