@@ -9,16 +9,23 @@ from agd.training import limits
 from agd.training.encoding import Columns
 
 
+def separated(given: Sequence[str], names: Sequence[str] | None) -> list[str]:
+    """A word with commas is a list, unless it is a column's name."""
+    words: list[str] = []
+    for word in given:
+        is_list = "," in word and not (names and matches([word], names)[0])
+        words += [part.strip() for part in word.split(",")] if is_list else [word]
+    return words
+
+
 def find_flagged(
     flag: str, given: Sequence[str], source: str, width: int, names: Sequence[str] | None
 ) -> list[int]:
     """Each is a name or, failing that, a position from 1 or a list of these with commas."""
     found: list[int] = []
-    for word in given:
+    for word in separated(given, names):
         if names and matches([word], names)[0]:
             found += find_columns([word], names, source)
-        elif "," in word:
-            found += find_flagged(flag, [part.strip() for part in word.split(",")], source, width, names)
         elif word.isdecimal() and 1 <= int(word) <= width:
             found.append(int(word) - 1)
         elif word.isdecimal():

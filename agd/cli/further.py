@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agd.cli.columns import find_flagged
+from agd.cli.columns import find_flagged, separated
 from agd.cli.matching import Matcher, target_names
 from agd.cli.output import counted
 from agd.cli.reading import Examples
@@ -47,8 +47,7 @@ def refuse_changes(matcher: Matcher, arguments: Namespace) -> None:
     def flagged(flag: str) -> list[int]:
         words = getattr(arguments, flag[2:])
         if flag == "--drop" and columns.names:
-            lists = ([word] if matches([word], columns.names)[0] else word.split(",") for word in words)
-            words = [part.strip() for parts in lists for part in parts]
+            words = [word.strip() for word in separated(words, columns.names)]
             # A column that the model never had is left out in any case.
             words = [word for word in words if word.isdecimal() or matches([word], columns.names)[0]]
         return find_flagged(flag, words, arguments.init, columns.width, columns.names)
