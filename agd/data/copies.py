@@ -4,7 +4,7 @@ Where the columns have few values, rows also recur by chance. New rows then do t
 """
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,8 +12,8 @@ from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
 from agd.arrays import Array, from_host, to_host, widest_float
-from agd.arrays.chunks import spans
-from agd.data.hashing import Hashes, joined
+from agd.arrays.chunks import spans, take_rows
+from agd.data.hashing import Hashes, joined, mixed
 from agd.data.source import RowBlock, Source
 
 # Of more rows than this, a sample of about so many is searched. It has all of a row's copies or none.
@@ -26,8 +26,8 @@ BEYOND_CHANCE = 20
 Mask = NDArray[np.bool_]
 
 
-def keys_of_copies(source: Source, is_category: Mask | None) -> Callable[[RowBlock], Hashes] | None:
-    """Return the function that gives equal inputs equal keys, if the source has copied rows.
+def group_copies(source: Source, is_category: Mask | None) -> bool:
+    """Return whether the source has copied rows, and if so make a group of the rows with the same inputs.
 
     `is_category` marks the inputs that come from columns of categories.
     """
@@ -36,8 +36,14 @@ def keys_of_copies(source: Source, is_category: Mask | None) -> Callable[[RowBlo
     numeric = np.arange(inputs) if is_category is None else np.flatnonzero(~is_category)
     in_half = np.isin(np.arange(inputs), numeric[len(numeric) // 2 :])
     share = min(1.0, (SAMPLED_ROWS if source.is_local else SAMPLED_ROWS_OF_BLOCKS) / len(source.weighted))
-    sample = np.concatenate(source.each(partial(_sample, in_half, share)), axis=1)
-    return partial(_keys, in_half) if _are_copied(*sample) else None
+    sample = np.concatenate(source.each(partial(_sample, (~in_half, in_half), share)), axis=1)
+    if has_copies := _are_copied(*sample):
+        source.transform(_grouped_by_inputs, keep=True)
+    return has_copies
+
+
+def _grouped_by_inputs(block: RowBlock) -> RowBlock:
+    return replace(block, groups=_hashes(block.X))
 
 
 def _are_copied(first_half: Hashes, second_half: Hashes, targets: Hashes) -> bool:
@@ -58,30 +64,26 @@ def _others_equal(keys: Hashes) -> NDArray[np.intp]:
     return counts[inverse] - 1
 
 
-def _sample(in_half: Mask, share: float, block: RowBlock) -> Hashes:
+def _sample(halves: tuple[Mask, Mask], share: float, block: RowBlock) -> Hashes:
     """Return the hashes of each half of the inputs and of the targets, for this share of the keys."""
-    halves = _hashes(block.X, in_half)
-    targets = _hashes(block.y, np.zeros(math.prod(block.y.shape[1:]), bool))[0]
     rows = block.rows_with_weight()
-    rows = rows[joined(*halves)[rows] / 2.0**64 <= share][:SAMPLED_ROWS]
-    return np.stack([*halves[:, rows], targets[rows]])
+    if share < 1:
+        rows = rows[_hashes(block.X)[rows] / 2.0**64 <= share][:SAMPLED_ROWS]
+    X, y = take_rows(block.X, rows), take_rows(block.y, rows)
+    return np.stack([*(_hashes(X, half) for half in halves), _hashes(y)])
 
 
-def _keys(in_half: Mask, block: RowBlock) -> Hashes:
-    return joined(*_hashes(block.X, in_half))
-
-
-def _hashes(values: Array, in_half: Mask) -> Hashes:
-    """Return (2, rows): the bits of a random weighted sum of each half of a row, computed on its device."""
-    xp = array_namespace(values)
-    factors = np.random.default_rng(0).uniform(1, 2, len(in_half)) * np.stack([~in_half, in_half])
+def _hashes(values: Array, columns: Mask | bool = True) -> Hashes:
+    """Return a hash of each row, from a random weighted sum of these columns that its device computes."""
+    xp, width = array_namespace(values), math.prod(values.shape[1:])
+    factors = np.random.default_rng(0).uniform(1, 2, width) * columns
     sums = []
     # Small chunks, since each is widened to float64.
-    for span in spans(values, width=8 * len(in_half)):
+    for span in spans(values, width=8 * width):
         with np.errstate(all="ignore"):
             # Through float32, so that images keep their keys when they are narrowed for the kernels.
             rows = xp.astype(values[span, ...], xp.float32, copy=False)
-            rows = xp.reshape(xp.astype(rows, widest_float(values)), (-1, 1, len(in_half)))
+            rows = xp.reshape(xp.astype(rows, widest_float(values)), (-1, width))
             # A matrix product may round a row otherwise for its place in the matrix.
             sums.append(xp.vecdot(rows, from_host(factors, rows)))
-    return to_host(xp.concat(sums)).astype(np.float64).view(np.uint64).T
+    return mixed(to_host(xp.concat(sums)).astype(np.float64).view(np.uint64))

@@ -17,7 +17,6 @@ from agd.data.source import RowBlock, Source
 MOST_DEALT = 20_000
 
 Integers = NDArray[Any]
-KeysOf = Callable[[RowBlock], Hashes]
 LabelsOf = Callable[[RowBlock], Integers]
 
 
@@ -48,26 +47,32 @@ def group_keys(groups: Any) -> Hashes | None:
 
 
 def folds_of_groups(
-    source: Source, keys_of: KeysOf, labels_of: LabelsOf, shares: Sequence[float], seed: int
+    source: Source, labels_of: LabelsOf, shares: Sequence[float], seed: int
 ) -> Callable[[RowBlock], Integers]:
     """Return the function that gives the fold of each of a block's rows with weight, or -1.
 
     Each fold takes about its share of each class's rows, but never all of them.
     """
-    tallies = source.each(partial(_tally_block, keys_of, labels_of))
+    tallies = source.each(partial(_tally_block, labels_of))
     if all(tally is not None for tally in tallies):
         tally = _merged(*map(np.concatenate, zip(*filter(None, tallies), strict=True)))
         keys, groups = np.unique(tally.keys, return_inverse=True)
         if len(keys) <= MOST_DEALT:
-            return partial(_looked_up, keys_of, keys, _dealt(groups, tally, shares, seed))
-    least = source.each(partial(_least_keys, keys_of, labels_of))
+            return partial(_looked_up, keys, _dealt(groups, tally, shares, seed))
+    least = source.each(partial(_least_keys, labels_of))
     spared = {label: min(each[label] for each in least if label in each) for label in set().union(*least)}
-    return partial(_by_chance, keys_of, np.cumsum(shares), seed, np.array([*spared.values()], np.uint64))
+    return partial(_by_chance, np.cumsum(shares), seed, np.array([*spared.values()], np.uint64))
 
 
-def _tally_block(keys_of: KeysOf, labels_of: LabelsOf, block: RowBlock) -> _Tally | None:
-    keys = keys_of(block)[block.rows_with_weight()]
-    if len(np.unique(keys)) > MOST_DEALT:
+def _keys(block: RowBlock) -> Hashes:
+    assert block.groups is not None
+    return block.groups[block.rows_with_weight()]
+
+
+def _tally_block(labels_of: LabelsOf, block: RowBlock) -> _Tally | None:
+    keys = _keys(block)
+    # Sorting is many times faster than `np.unique` where there are many keys.
+    if np.count_nonzero(np.diff(np.sort(keys))) >= MOST_DEALT:
         return None
     return _merged(keys, labels_of(block), np.ones(len(keys), np.intp))
 
@@ -110,20 +115,21 @@ def _dealt(groups: Integers, tally: _Tally, shares: Sequence[float], seed: int) 
     return folds
 
 
-def _looked_up(keys_of: KeysOf, keys: Hashes, folds: Integers, block: RowBlock) -> Integers:
-    return folds[np.searchsorted(keys, keys_of(block)[block.rows_with_weight()])]
+def _looked_up(keys: Hashes, folds: Integers, block: RowBlock) -> Integers:
+    return folds[np.searchsorted(keys, _keys(block))]
 
 
-def _least_keys(keys_of: KeysOf, labels_of: LabelsOf, block: RowBlock) -> dict[int, int]:
+def _least_keys(labels_of: LabelsOf, block: RowBlock) -> dict[int, int]:
     """Return the least key of each class. That group is never held out."""
-    keys = keys_of(block)[block.rows_with_weight()]
-    order = np.argsort(keys)
-    labels, first = np.unique(labels_of(block)[order], return_index=True)
-    return dict(zip(labels.tolist(), keys[order[first]].tolist(), strict=True))
+    labels = labels_of(block)
+    counts = np.bincount(labels)
+    least = np.full(len(counts), np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(least, labels, _keys(block))
+    return {label: int(least[label]) for label in np.flatnonzero(counts).tolist()}
 
 
-def _by_chance(keys_of: KeysOf, edges: Integers, seed: int, spared: Hashes, block: RowBlock) -> Integers:
-    keys = keys_of(block)[block.rows_with_weight()]
+def _by_chance(edges: Integers, seed: int, spared: Hashes, block: RowBlock) -> Integers:
+    keys = _keys(block)
     salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
     folds = np.searchsorted(edges, mixed(keys ^ salt) / 2.0**64)
     return np.where((folds == len(edges)) | np.isin(keys, spared), -1, folds).astype(np.int8)

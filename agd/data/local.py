@@ -96,4 +96,5 @@ class LocalSource(Source):
     def identity(self) -> dict[str, Any]:
         X = as_inputs(self.block.X, np.shape(self.block.X)[1:])
         arrays = {"X": X, "y": as_array("y", self.block.y), "sample_weight": self.block.weights}
-        return arrays | {"gradients": self.block.gradients, "groups": self.block.groups}
+        groups = self.block.groups if self.has_groups else None
+        return arrays | {"gradients": self.block.gradients, "groups": groups}

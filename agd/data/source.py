@@ -78,6 +78,10 @@ class Subset:
     def __len__(self) -> int:
         return sum(self.counts)
 
+    def sample_of(self, block: RowBlock, stride: int) -> RowNumbers:
+        """Return the block's share of every `stride`-th row, counted across all the blocks."""
+        return self.rows_of(block)[-sum(self.counts[: block.number]) % stride :: stride]
+
 
 class Source(ABC):
     """Rows in blocks. Local arrays are one block, and Dask's are many, which are never gathered.
@@ -96,6 +100,8 @@ class Source(ABC):
         self.weighted = Subset(
             tuple(survey.rows_with_weight for survey in surveys), RowBlock.rows_with_weight
         )
+        # The user's own. Copied rows may be made into groups later.
+        self.has_groups = surveys[0].has_groups
         self.largest_weight = max(survey.largest_weight for survey in surveys)
         if not self.weighted:
             raise ValueError("sample_weight is zero in every row")
@@ -153,7 +159,6 @@ class Source(ABC):
         self.y_shape: tuple[int, ...] = (rows, *first.y_shape[1:])
         self.dtype, self.columns, self.has_weights = first.dtype, first.columns, first.has_weights
         self.is_on_gpu, self.has_gradients = first.is_on_gpu, first.has_gradients
-        self.has_groups = first.has_groups
         return surveys
 
 

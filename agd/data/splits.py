@@ -5,16 +5,15 @@ in that order, so every class gives its share. Rows that belong together go to t
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from agd.data.copies import Mask, keys_of_copies
-from agd.data.groups import KeysOf, folds_of_groups
+from agd.data.copies import Mask, group_copies
+from agd.data.groups import folds_of_groups
 from agd.data.source import RowBlock, RowNumbers, Source, Subset
 from agd.optimize.warning import warn_caller
 
@@ -68,12 +67,12 @@ def draw_folds(
         count = min(rows // 5, max(rows // 10, 200))
         folds, slots = min(MOST_FOLDS, -(-ENOUGH_HELD_OUT // count)), MOST_FOLDS * count
     found = []
-    if keys_of := _keys_of_groups(source, is_category):
+    if is_grouped := source.has_groups or group_copies(source, is_category):
         shares = [slots / (MOST_FOLDS * rows)] * folds
-        fold_of = folds_of_groups(source, keys_of, partial(_labels, classes or 1), shares, seed)
+        fold_of = folds_of_groups(source, partial(_labels, classes or 1), shares, seed)
         found = _folds(source, fold_of, folds, "in groups")
         found = [fold for fold in found if len(fold.training) >= LEAST_TRAINING_SHARE * rows] or found
-    if not keys_of or (not found and fraction is None):
+    if not is_grouped or (not found and fraction is None):
         if source.has_groups:
             warn_caller(
                 "single rows are held out, since each group is all of the rows or all of a class; "
@@ -108,21 +107,6 @@ def _folds(
         for fold, counts in enumerate(held)
         if counts.any()
     ]
-
-
-def _keys_of_groups(source: Source, is_category: Mask | None) -> KeysOf | None:
-    """Return the function that gives the keys of a block's groups or copies, if the source has any."""
-    if not source.has_groups:
-        keys_of = keys_of_copies(source, is_category)
-        if keys_of is None or is_category is None or not is_category.any():
-            return keys_of
-        # The inputs of categories may yet be rewritten, so the keys are kept.
-        source.transform(partial(_with_groups, keys_of), keep=True)
-    return attrgetter("groups")
-
-
-def _with_groups(keys_of: KeysOf, block: RowBlock) -> RowBlock:
-    return replace(block, groups=keys_of(block))
 
 
 def enough_folds(folds: list[Fold]) -> list[Fold]:

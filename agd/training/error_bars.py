@@ -66,7 +66,7 @@ def _residuals(
     weights = block.relative_weights(largest_weight)
     parts = []
     for own, subset in scored:
-        rows = subset.rows_of(block)[::stride]
+        rows = subset.sample_of(block, stride)
         width = max(member.net.inputs for member in model._members)
         for chosen in (rows[span] for span in spans(block.X, len(rows), width) if len(rows)):
             X = as_inputs(take_rows(block.X, chosen), model.net.input_shape)

@@ -15,7 +15,7 @@ from agd.arrays import Array, to_host
 from agd.arrays.chunks import spans, take_rows
 from agd.data.encoding.moments import Moments, Numbers, merged, moments_of_present
 from agd.data.encoding.scaling import Scaling
-from agd.data.source import RowBlock, RowNumbers, Source
+from agd.data.source import RowBlock, RowNumbers, Source, Subset
 from agd.optimize.warning import warn_caller
 
 # The bulk of each column is found in a sample of about this many values, within these numbers of rows.
@@ -81,11 +81,11 @@ def _warn_of_targets(targets: Scaling) -> None:
 def _limited(source: Source, values_of: ValuesOf, scaling: Scaling, rule: Rule) -> Scaling:
     """Return the scaling with limits for the columns that have outliers by this rule."""
     assert scaling.extremes is not None
-    counts = source.weighted.counts
+    rows = source.weighted
     sampled = min(MOST_SAMPLED, max(FEWEST_SAMPLED, SAMPLED_VALUES // len(scaling.mean)))
     # A sample from many blocks has to travel.
     sampled = sampled if source.is_local else FEWEST_SAMPLED
-    sample = np.concatenate(source.each(partial(_sample, values_of, counts, -(-sum(counts) // sampled))))
+    sample = np.concatenate(source.each(partial(_sample, values_of, rows, -(-len(rows) // sampled))))
     chunks = np.array_split(sample.T, min(sample.shape[1], 1 + sample.size // SAMPLED_VALUES))
     fences = np.hstack([_fences(np.sort(chunk.astype(np.float64, order="C")), rule) for chunk in chunks])
     suspects = np.flatnonzero(_is_outside(scaling.extremes, fences).any(axis=0))
@@ -94,7 +94,7 @@ def _limited(source: Source, values_of: ValuesOf, scaling: Scaling, rule: Rule) 
     found = source.each(partial(_inliers, values_of, suspects, fences[:, suspects], source.largest_weight))
     inliers = Scaling.of(merged(moments for moments, _ in found)).with_equal_indicators()
     assert inliers.extremes is not None
-    are_few = sum(outliers for _, outliers in found) <= rule.tail * sum(counts)
+    are_few = sum(outliers for _, outliers in found) <= rule.tail * len(rows)
     is_dirty = are_few & (scaling.deviation[suspects] > rule.inflation * inliers.deviation)
     if not is_dirty.any():
         return scaling
@@ -106,10 +106,9 @@ def _limited(source: Source, values_of: ValuesOf, scaling: Scaling, rule: Rule) 
     return Scaling(mean, deviation, scaling.extremes, limits)
 
 
-def _sample(values_of: ValuesOf, counts: tuple[int, ...], stride: int, block: RowBlock) -> Numbers:
-    """Return a block's share of every `stride`-th row with weight, as each column's sorted values."""
-    rows = block.rows_with_weight()[-sum(counts[: block.number]) % stride :: stride]
-    return np.sort(to_host(take_rows(values_of(block), rows)), axis=0)
+def _sample(values_of: ValuesOf, rows: Subset, stride: int, block: RowBlock) -> Numbers:
+    """Return a block's share of every `stride`-th row, as each column's sorted values."""
+    return np.sort(to_host(take_rows(values_of(block), rows.sample_of(block, stride))), axis=0)
 
 
 def _fences(ordered: Numbers, rule: Rule) -> Numbers:

@@ -109,7 +109,7 @@ def _predictions(candidates: Sequence[Candidate], fold: int) -> Predictions:
 def _block_predictions(
     blend: Blend, subset: Subset, stride: int, largest_weight: float, block: RowBlock
 ) -> Predictions | None:
-    rows = subset.rows_of(block)[-sum(subset.counts[: block.number]) % stride :: stride]
+    rows = subset.sample_of(block, stride)
     if not len(rows):
         return None
     members = [each._replace(theta=backends.place("theta", each.theta, block.X)) for each in blend.members]

@@ -49,7 +49,7 @@ def rounds(
     if context.adam_for(net, dataset.rows):
         settings = SolveSettings(usual_C(context.loss, dataset.rows), None, adam=True)
         on_bins = SingleSolve(net, _with_one_fold(context, by_default=True), settings, embedding=embedding)
-    yield [*plain_candidates(space, context, None), on_bins]
+    yield [*plain_candidates(space, context, None, baseline), on_bins]
 
 
 def _may_embed(space: SearchSpace, context: FitContext) -> bool:
@@ -65,10 +65,9 @@ def _bagged_rounds(
     """Yield the short recipes and a linear model, and then the costlier candidates that have a chance."""
     dataset = context.dataset
     plain, binned = (recipe.candidate(space, context, embedding) for recipe in bagging.SHORT)
-    linear, *networks = plain_candidates(space, context, None)
-    if dataset.rows >= ROWS_PER_INPUT * space.input_shape[0] and not context.adam_for(
-        linear.net, dataset.rows
-    ):
+    linear, *networks = plain_candidates(space, context, None, baseline)
+    has_many_rows = dataset.rows >= ROWS_PER_INPUT * space.input_shape[0]
+    if has_many_rows and not context.adam_for(linear.net, dataset.rows):
         settings = SolveSettings(usual_C(context.loss, dataset.rows), LINEAR_ITERATIONS)
         linear = SingleSolve(linear.net, replace(context, folds=dataset.folds), settings)
     yield [plain, binned, linear]
@@ -82,8 +81,13 @@ def _bagged_rounds(
     yield following
 
 
-def plain_candidates(space: SearchSpace | Network, context: FitContext, C: float | None) -> list[Candidate]:
-    """Return those on plain inputs, in order. Adam, and a fit with nothing to choose, take one solve."""
+def plain_candidates(
+    space: SearchSpace | Network, context: FitContext, C: float | None, baseline: float | None = None
+) -> list[Candidate]:
+    """Return those on plain inputs, in order. Adam, and a fit with nothing to choose, take one solve.
+
+    `baseline` is the `constant_loss`, if that is known already.
+    """
     rows = context.dataset.rows
     one_C = C or usual_C(context.loss, rows)
 
@@ -99,7 +103,9 @@ def plain_candidates(space: SearchSpace | Network, context: FitContext, C: float
     first = next((net for net in nets if not is_linear(net)), nets[0])
     if context.folds and context.adam_for(first, rows):
         return [single(net, _with_one_fold(context, by_default=True)) for net in nets]
-    if not (context.folds and math.isfinite(baseline := constant_loss(context, nets[0]))):
+    if baseline is None:
+        baseline = constant_loss(context, nets[0]) if context.folds else math.inf
+    if not math.isfinite(baseline):
         return [single(first, context)]
     if has_gradients and isinstance(space, Network):
         return [with_gradients.PathWithGradients(space, context, C)]

@@ -131,6 +131,13 @@ def test_noise_is_measured_and_copied_rows_do_not_hide_it():
     np.testing.assert_allclose(thrice.predict(NEW), once.predict(NEW), atol=0.2)
 
 
+def test_repeated_runs_with_a_category_go_by_the_evidence(brief):
+    pd = pytest.importorskip("pandas")
+    runs = pd.DataFrame(X, columns=["a", "b", "c"]).assign(alloy=np.resize(["steel", "brass"], len(X)))
+    fitted = regressor().fit(pd.concat([runs] * 3), np.tile(Y, 3))
+    assert isinstance(fitted.model_._error_bars, Posterior)
+
+
 def test_weights_are_copies_and_a_light_row_counts_for_little(brief):
     counts = np.arange(25) % 3
     weighted = regressor().fit(X, Y, sample_weight=counts)
