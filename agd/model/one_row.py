@@ -9,6 +9,7 @@ from operator import le
 import numpy as np
 
 from agd.arrays import Array
+from agd.data.encoding.embedding import PlacedEmbedding
 from agd.data.encoding.encoding import Encoding
 from agd.data.encoding.scaling import Scaling
 from agd.model.blend import Blend
@@ -36,7 +37,10 @@ class OneRow:
         self.weights = np.array([[member.weight] for member in members], theta.dtype)
         self.total = theta.dtype.type(sum(member.weight for member in members))
         self.groups = [
-            (embedding, backends.row_predictor([(member.net._shapes, member.theta) for member in group]))
+            (
+                embedding and PlacedEmbedding(embedding, theta),
+                backends.row_predictor([(member.net._shapes, member.theta) for member in group]),
+            )
             for embedding, group in groupby(members, lambda member: member.embedding)
         ]
         self.inputs, self.targets, self.flat = encoding.inputs, encoding.targets, encoding.flat

@@ -49,24 +49,12 @@ class Embedding:
 
     def apply(self, X: Array) -> Array:
         """Return the embedded rows, in X's dtype and on its device."""
-        xp = array_namespace(X)
-        u, position = self._positions(X)
-        values = xp.concat([u / xp.sqrt(1 + (u / CLIP) ** 2), _between(position, 0.0, 1.0)], axis=1)
-        values *= _beside(self.gains, X)
-        values -= _beside(self.offsets, X)
-        return values
+        return PlacedEmbedding(self, X).apply(X)
 
     def chain(self, X: Array, jacobian: Array) -> Array:
-        """Return derivatives in X, from a (rows, outputs, embedded inputs) Jacobian.
-
-        At the edge between two bins they are those of the bin above.
-        """
+        """Return derivatives in X, from a (rows, outputs, embedded inputs) Jacobian."""
         xp = array_namespace(X)
-        u, position = self._positions(X)
-        clip_slopes = (1 + (u / CLIP) ** 2) ** -1.5 / _beside(self.spreads, X)
-        ramp_slopes = xp.astype((position >= 0) & (position < 1), X.dtype) / _beside(self.widths, X)
-        slopes = xp.concat([clip_slopes, ramp_slopes], axis=1) * _beside(self.gains, X)
-        terms = jacobian * slopes[:, None, :]
+        terms = jacobian * PlacedEmbedding(self, X).slopes(X)[:, None, :]
         of_source = _beside(self.sources[:, None] == np.unique(self.sources), X)
         # The sums over each input's bins, and last a zero for the inputs that have none.
         sums = xp.concat([terms[:, :, self.inputs :] @ of_source, 0 * terms[:, :, :1]], axis=2)
@@ -74,15 +62,46 @@ class Embedding:
         places[np.unique(self.sources)] = np.arange(of_source.shape[1])
         return terms[:, :, : self.inputs] + xp.take(sums, xp.asarray(places, device=device(X)), axis=2)
 
+
+class PlacedEmbedding:
+    """An embedding whose constants are converted once, for rows with the dtype and device of `like`."""
+
+    def __init__(self, embedding: Embedding, like: Array) -> None:
+        self.xp = array_namespace(like)
+        self.sources = self.xp.asarray(embedding.sources.copy(), device=device(like))
+        self.centres, self.spreads = _beside(embedding.centres, like), _beside(embedding.spreads, like)
+        self.lows, self.widths = _beside(embedding.lows, like), _beside(embedding.widths, like)
+        self.gains, self.offsets = _beside(embedding.gains, like), _beside(embedding.offsets, like)
+        self.clip_ends = [_beside(np.array(end), like) for end in (-FLAT, FLAT)]
+        self.ramp_ends = [_beside(np.array(end), like) for end in (0, 1)]
+
+    def apply(self, X: Array) -> Array:
+        u, position = self._positions(X)
+        clipped = u / self.xp.sqrt(1 + (u / CLIP) ** 2)
+        values = self.xp.concat([clipped, self._between(position, *self.ramp_ends)], axis=1)
+        values *= self.gains
+        values -= self.offsets
+        return values
+
+    def slopes(self, X: Array) -> Array:
+        """Return each embedded input's derivative in its source. An edge belongs to the bin above it."""
+        u, position = self._positions(X)
+        clip_slopes = (1 + (u / CLIP) ** 2) ** -1.5 / self.spreads
+        ramp_slopes = self.xp.astype((position >= 0) & (position < 1), X.dtype) / self.widths
+        return self.xp.concat([clip_slopes, ramp_slopes], axis=1) * self.gains
+
     @np.errstate(over="ignore")
     def _positions(self, X: Array) -> tuple[Array, Array]:
         """Return each input's distance from its centre in spreads, and its place in each of its bins."""
-        xp = array_namespace(X)
-        u = _between((X - _beside(self.centres, X)) / _beside(self.spreads, X), -FLAT, FLAT)
-        position = xp.take(X, xp.asarray(self.sources.copy(), device=device(X)), axis=1)
-        position -= _beside(self.lows, X)
-        position /= _beside(self.widths, X)
+        u = self._between((X - self.centres) / self.spreads, *self.clip_ends)
+        position = self.xp.take(X, self.sources, axis=1)
+        position -= self.lows
+        position /= self.widths
         return u, position
+
+    def _between(self, X: Array, low: Array, high: Array) -> Array:
+        """Return X clipped. The array API's own `clip` is many times slower on NumPy."""
+        return self.xp.minimum(self.xp.maximum(X, low), high)
 
 
 def embedded(X: Array, embedding: Embedding | None) -> Array:
@@ -92,9 +111,3 @@ def embedded(X: Array, embedding: Embedding | None) -> Array:
 
 def _beside(values: NDArray[Any], X: Array) -> Array:
     return array_namespace(X).asarray(values.astype(np.float64), dtype=X.dtype, device=device(X))
-
-
-def _between(X: Array, low: float, high: float) -> Array:
-    """Return X clipped. The array API's own `clip` is many times slower on NumPy."""
-    xp = array_namespace(X)
-    return xp.minimum(xp.maximum(X, _beside(np.array(low), X)), _beside(np.array(high), X))
