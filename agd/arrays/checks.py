@@ -68,14 +68,14 @@ def require_equal_rows(name: str, values: Any, rows: int) -> None:
         raise ValueError(f"{name} has {shape[0]} rows but X has {rows}")
 
 
-def require_finite(name: str, array: Array, first_row: int = 0) -> None:
+def require_finite(name: str, array: Array, first_row: int = 0, advice: str = "") -> None:
     xp = array_namespace(array)
     if (
         xp.isdtype(array.dtype, "real floating")
         and (row := first_row_failing(array, xp.isfinite)) is not None
     ):
         fault = f"{name} holds NaN, infinity or a value too large for {array.dtype} in row "
-        raise RowsError(fault, first_row + row)
+        raise RowsError(fault, first_row + row, advice)
 
 
 def first_row_failing(array: Array, test: Callable[[Array], Array]) -> int | None:

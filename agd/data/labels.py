@@ -14,8 +14,12 @@ from agd.arrays.errors import RowsError
 from agd.data import limits
 from agd.data.names import listed
 from agd.data.source import RowBlock, RowNumbers, Source, Subset
+from agd.optimize.warning import warn_caller
 
 Labels = NDArray[Any]
+
+# Among fewer rows, even true classes seldom repeat.
+FEWEST_ROWS_TO_WARN = 50
 
 
 class LabelCounts(NamedTuple):
@@ -65,6 +69,15 @@ def as_classes(found: LabelCounts) -> Labels:
         )
     limits.check_classes(len(found.labels), "y")
     return found.labels
+
+
+def warn_of_measurements(classes: Labels, rows: int) -> None:
+    """Warn if the labels are numbers that seldom repeat, as prices and counts are."""
+    if not is_text(classes) and rows >= FEWEST_ROWS_TO_WARN and 2 * len(classes) > rows:
+        warn_caller(
+            f"y holds {len(classes):,} different numbers in {rows:,} rows, and each is taken for a class; "
+            "if they are amounts, use a regressor"
+        )
 
 
 def classes_for(outputs: int, found: LabelCounts) -> Labels:

@@ -85,7 +85,8 @@ def encoded(
 
     X is a data frame, a sparse matrix, or an array of (rows, columns) or (rows, height, width[, channels]).
     `columns` are those of its file, and `hints` are about a frame's. With `label_advice` to give, a label
-    such as 0.5 is refused. If the `loss` is Huber's, outliers do not set the targets' scale.
+    such as 0.5 is refused, and numbers that seldom repeat are a warning.
+    If the `loss` is Huber's, outliers do not set the targets' scale.
     """
     _require_target_shape(source, classify)
     source.transform(partial(_checked, classify))
@@ -96,6 +97,8 @@ def encoded(
         classes = known[0].classes
     elif classify:
         classes = labels.as_classes(labels.count_labels(source, source.weighted, label_advice))
+        if label_advice is not None:
+            labels.warn_of_measurements(classes, len(source.weighted))
     encoding = Encoding(len(source.y_shape) == 1, classes, columns=columns)
     source.transform(partial(_read_targets, classes))
     if source.ndim > 2:
@@ -197,14 +200,15 @@ def _finite_rows(X: Any, all_rows: int) -> Any:
     rows: Array = as_rows(X)
     if not 2 <= rows.ndim <= 4:
         raise ValueError(f"X must hold rows of numbers or images, but its shape is {shape}")
+    advice = "; in a data frame, missing values are filled" if rows.ndim == 2 else ""
     if isinstance(rows, LazyRows):
         limits.check_expansion(shape, "the sparse matrix", "keep fewer columns, as TruncatedSVD does")
         entries = X.tocoo()
         if (faulty := ~np.isfinite(entries.data)).any():
-            raise ValueError(f"X holds NaN or infinity in row {entries.row[faulty].min()}")
+            raise ValueError(f"X holds NaN or infinity in row {entries.row[faulty].min()}{advice}")
     else:
         limits.check_inputs(shape[1] if rows.ndim == 2 else 0)
-        require_finite("X", rows)
+        require_finite("X", rows, advice=advice)
     return rows[..., None] if rows.ndim == 3 else rows
 
 

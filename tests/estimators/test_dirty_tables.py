@@ -7,6 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import agd
 from tests.fits import prepare
@@ -235,3 +236,20 @@ def test_a_wide_frame_is_read_in_batches_and_encoded_as_its_array(monkeypatch):
     found = prepare(pd.DataFrame(rows), rows[:, 0], False)
     np.testing.assert_allclose(found.X, prepare(rows, rows[:, 0], False).X, atol=1e-6)
     np.testing.assert_array_equal(found.encoding.select(pd.DataFrame(rows), (5000,))[:], rows)
+
+
+def test_amounts_given_to_a_classifier_are_a_warning():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    classifier = agd.MLPClassifier((), C=1.0, max_iter=1)
+    with pytest.warns(UserWarning, match="31 different numbers in 60 rows.*use a regressor"):
+        classifier.fit(X, np.arange(60) % 31)
+    assert len(classifier.fit(X, np.arange(60) % 30).classes_) == 30
+    assert len(classifier.fit(X, (np.arange(60) % 31).astype(str)).classes_) == 31
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+def test_missing_values_in_an_array_point_to_data_frames(kind):
+    X = np.ones((5, 2))
+    X[3, 1] = np.nan
+    with pytest.raises(ValueError, match="row 3; in a data frame, missing values are filled"):
+        agd.MLPRegressor().fit(kind(X), np.arange(5.0))
