@@ -29,10 +29,27 @@ from agd.model.storage.model_file import write_model_file
 from agd.model.storage.tagged import Description
 from agd.nn.arguments import positive_integer
 from agd.nn.losses import Huber
+from agd.optimize.advice import with_advice
 from agd.training import fitting, stored_options
 from agd.training.search.space import SearchSpace
 
 FIT_OPTIONS = "C", "n_networks", "method", "max_iter", "tol", "max_time"
+# What to use in place of the parameters of scikit-learn's own MLP.
+ADVICE = {
+    "alpha": "leave it out, and the penalty is chosen; or give C, which is about rows / alpha",
+    "solver": "leave it out, or use method",
+    "early_stopping": "a default fit already stops by held-out rows",
+    "validation_fraction": "use fit(X, y, validation=0.1)",
+    "class_weight": "use fit(X, y, sample_weight=...)",
+    **dict.fromkeys(
+        ("learning_rate", "learning_rate_init", "batch_size"),
+        "leave it out, or use method=agd.Adam(batch_size, rate)",
+    ),
+    **dict.fromkeys(
+        ("momentum", "nesterovs_momentum", "power_t", "beta_1", "beta_2", "epsilon"), "leave it out"
+    ),
+    **dict.fromkeys(("shuffle", "n_iter_no_change", "max_fun"), "leave it out"),
+}
 
 
 class _MLP(BaseEstimator):
@@ -41,6 +58,7 @@ class _MLP(BaseEstimator):
     _classifies: ClassVar[bool]
     model_: Model
 
+    @with_advice("agd's MLP", ADVICE)
     def __init__(
         self,
         hidden_layer_sizes: Any = "auto",

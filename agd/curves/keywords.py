@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from agd.optimize import Options
+from agd.optimize.advice import KEYWORDS
 from agd.optimize.checks import check_between, check_count
 
 OPTIONS = {field.name for field in fields(Options)}
@@ -12,18 +13,10 @@ METHODS = (None, "lm", "trf", "dogbox")
 DIFFERENCES = ("2-point", "3-point", "cs")
 TOLERANCES = ("ftol", "xtol", "gtol")
 BUDGETS = ("maxfev", "max_nfev")
-SCALES_ITSELF = "the solver scales the parameters itself; max_step limits their moves"
 ADVICE = {
+    **KEYWORDS,
     "full_output": "use the result's members nfev, residuals, message and success",
-    "args": "give f its constants with functools.partial, or name them in fixed",
-    "kwargs": "give f its constants with functools.partial, or name them in fixed",
-    "Dfun": "use jac",
-    "col_deriv": "let jac return (points, parameters)",
-    "epsfcn": "use diff_step, which is its square root",
-    "verbose": "use progress=True, or print the result",
-    "workers": "use batch=True to fit many curves at once",
-    **dict.fromkeys(("x_scale", "diag", "factor"), SCALES_ITSELF),
-    **dict.fromkeys(("tr_solver", "tr_options", "jac_sparsity"), "the solver takes exact, dense steps"),
+    **dict.fromkeys(("args", "kwargs"), "give f its constants with functools.partial, or name them in fixed"),
 }
 
 

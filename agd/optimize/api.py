@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal, cast, overload
 
 from agd.arrays import Array, on_device_of
+from agd.optimize.advice import KEYWORDS, with_advice
 from agd.optimize.batch import BatchLeastSquaresResult, BatchResult, least_squares_batch, minimize_batch
 from agd.optimize.checks import check_callable, check_flag, checked_start
 from agd.optimize.choice import automatic, named, space_of
@@ -30,7 +31,8 @@ from agd.optimize.space import Space
 def minimize(fun: Any, x0: Any, *, batch: Literal[False] = False, **options: Any) -> Result: ...
 @overload
 def minimize(fun: Any, x0: Any, *, batch: Literal[True], **options: Any) -> BatchResult: ...
-@accepts_dicts(residuals=False)  # type: ignore[misc]
+@with_advice("minimize", KEYWORDS)  # type: ignore[misc]
+@accepts_dicts(residuals=False)
 @on_device_of("x0")
 def minimize(
     fun: Any,
@@ -114,7 +116,8 @@ def least_squares(
 def least_squares(
     residuals: Callable, x0: Any, *, batch: Literal[True], **options: Any
 ) -> BatchLeastSquaresResult: ...
-@accepts_dicts(residuals=True)  # type: ignore[misc]
+@with_advice("least_squares", KEYWORDS)  # type: ignore[misc]
+@accepts_dicts(residuals=True)
 @on_device_of("x0")
 def least_squares(
     residuals: Callable,

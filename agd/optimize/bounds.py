@@ -106,7 +106,10 @@ def checked_diff_step(value: Any, space: Space, has_jac: bool) -> Array | None:
 
 
 def _from_pairs(pairs: Any, space: Space) -> Bounds:
-    expected = f"bounds must be agd.Bounds or one (lower, upper) pair for each of the {space.n} variables"
+    expected = (
+        "bounds must be agd.Bounds(lowers, uppers), "
+        f"or one (lower, upper) pair for each of the {space.n} variables"
+    )
     if is_array_api_obj(pairs) and not isinstance(pairs, np.ndarray):
         if tuple(pairs.shape) != (space.n, 2):
             raise ValueError(f"{expected}, got shape {tuple(pairs.shape)}")

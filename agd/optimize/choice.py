@@ -3,6 +3,7 @@
 from array_api_compat import is_jax_array
 
 from agd.arrays import Array
+from agd.optimize.advice import advice_on_method
 from agd.optimize.directions.base import Method
 from agd.optimize.directions.bfgs import BFGS
 from agd.optimize.directions.gauss_newton import GaussNewton
@@ -32,7 +33,7 @@ def named(method: str | Method) -> Method | None:
     if method == "adam":
         raise ValueError("method 'adam' trains a network on batches of rows; use it in agd.train")
     if method != "auto" and method not in METHODS:
-        raise ValueError(f"{expected}, got {method!r}")
+        raise ValueError(f"{expected}, got {method!r}; {advice_on_method(method)}")
     return METHODS.get(method)
 
 

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn import neural_network
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
@@ -51,3 +52,13 @@ def test_a_search_in_two_processes_over_a_pipeline():
     search = GridSearchCV(pipeline, {"mlpregressor__C": [1e-3, 1e3]}, cv=2, n_jobs=2).fit(X, Y)
     assert search.best_params_ == {"mlpregressor__C": 1e3}
     assert search.best_score_ > 0.7
+
+
+@pytest.mark.parametrize("kind", [agd.MLPRegressor, agd.MLPClassifier])
+def test_each_parameter_of_scikit_learns_mlp_is_taken_or_refused_with_advice(kind):
+    theirs = getattr(neural_network, kind.__name__)().get_params()
+    lacking = theirs.keys() - kind().get_params().keys()
+    assert "alpha" in lacking
+    for name in lacking:
+        with pytest.raises(TypeError, match=f"agd's MLP takes no {name}; "):
+            kind(**{name: theirs[name]})

@@ -227,3 +227,21 @@ def test_auto_on_functions_and_with_held_out_rows():
     chosen = [agd.minimize(rosen, np.zeros(n), jac=rosen_der, max_iter=0).method for n in (1000, 1001)]
     assert chosen == ["bfgs", "lbfgs"]
     assert solve(*network(NUMPY, (2, 500, 1), 1000), Options(max_iter=0), Patience()).method == "lbfgs"
+
+
+@pytest.mark.parametrize("solver", [agd.minimize, agd.least_squares])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"options": {"maxiter": 5}}, "takes no options; give max_iter"),
+        ({"constraints": []}, "bounds alone"),
+        ({"xtol": 1e-8}, "use tol"),
+        ({"max_nfev": 100}, "use max_evals"),
+        ({"method": "L-BFGS-B"}, "its name here is 'lbfgs'"),
+        ({"method": "Nelder-Mead"}, "leave it out"),
+        ({"bounds": ([0, 0, 0], [2, 2, 2])}, r"agd.Bounds\(lowers, uppers\)"),
+    ],
+)
+def test_scipys_arguments_are_refused_with_what_to_use(solver, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        solver(never, [1.0, 1.0, 1.0], **options)
