@@ -11,6 +11,7 @@ from agd.curves.data import CurveData
 from agd.curves.model import listed
 from agd.curves.statistics import Statistics
 from agd.optimize import Status
+from agd.optimize.robust import SQUARED
 
 LEVEL = 0.95
 STRONG_CORRELATION = 0.9
@@ -50,7 +51,9 @@ def doubts(statistics: Statistics, names: Sequence[str]) -> list[str]:
     return clauses
 
 
-def of_one(statistics: Statistics, names: Sequence[str], data: CurveData, fun: float, message: str) -> str:
+def of_one(
+    statistics: Statistics, names: Sequence[str], data: CurveData, loss: str, fun: float, message: str
+) -> str:
     rows = [("parameter", "value", "std. error", f"{LEVEL:.0%} interval")]
     columns = zip(statistics.x, statistics.stderr, *statistics.interval(LEVEL), strict=True)
     for index, (value, error, lower, upper) in enumerate(columns):
@@ -61,10 +64,8 @@ def of_one(statistics: Statistics, names: Sequence[str], data: CurveData, fun: f
             rows.append((names[index], value, _rounded(error, error), f"{lower} to {upper}"))
     dof = int(statistics.dof)
     totals = f"{int(np.sum(data.points)):,} points, {dof:,} degrees of freedom"
-    if dof > 0:
-        totals += (
-            f", {'sum of squares' if data.sigma is None else 'chi-square'} {fun:.6g} ({fun / dof:.4g} each)"
-        )
+    if dof > 0 and math.isfinite(fun):
+        totals += f", {_name_of_fun(data, loss)} {fun:.6g} ({fun / dof:.4g} each)"
     verdict = "The fit succeeded" if statistics.success else "The fit FAILED"
     return "\n".join([f"{verdict}: {message}", totals, *_table(rows), *_correlations(statistics, names)])
 
@@ -85,6 +86,13 @@ def estimate(statistics: Statistics, index: int) -> str:
     value, error = statistics.x[index], statistics.stderr[index]
     note = _note(statistics, index)
     return f"{value:.6g} ({note})" if note else f"{_rounded(value, error)} ± {_rounded(error, error)}"
+
+
+def _name_of_fun(data: CurveData, loss: str) -> str:
+    """Return what to call the sum that was minimised."""
+    if loss not in SQUARED:
+        return f"{loss} loss"
+    return "sum of squares" if data.sigma is None else "chi-square"
 
 
 def _flagged(mask: Any, names: Sequence[str]) -> str:

@@ -143,9 +143,10 @@ class StackResiduals:
         if given != shape and not broadcasts((1,) * (len(shape) - len(given)) + given, shape):
             name = "f" if function is self.model else "jac"
             whole = (*self.data.leading, shape[1])
-            raise ValueError(
-                f"{_mismatch(name, given, whole, x)}; for {shape[0]} of the problems, {shape} is due"
-            )
+            advice = f"for {shape[0]} of the problems, {shape} is due"
+            if name == "f" and given[-1] in self.data.leading:
+                advice = "the points must run along ydata's last axis, so transpose it"
+            raise ValueError(f"{_mismatch(name, given, whole, x)}; {advice}")
         return values
 
     def _sigma(self, own: Array, y: Array, fill: Array) -> Array:

@@ -179,7 +179,9 @@ class CurveFit:
     def __str__(self) -> str:
         if self._data.leading:
             return report.of_batch(self._statistics, self.names, self._data, self.message)
-        return report.of_one(self._statistics, self.names, self._data, self.fun, self.message)
+        return report.of_one(
+            self._statistics, self.names, self._data, self.result.loss, self.fun, self.message
+        )
 
     def __repr__(self) -> str:
         return str(self)

@@ -229,3 +229,8 @@ def test_a_model_that_cannot_broadcast_is_told_why():
 def test_select_takes_one_fit(index):
     with pytest.raises(IndexError):
         agd.curve_fit(decay, T, STACK, batch=True).select(index)
+
+
+def test_a_frame_with_a_column_for_each_curve_is_told_to_transpose():
+    with pytest.raises(ValueError, match="so transpose it"):
+        agd.curve_fit(decay, T, pd.DataFrame(decays(4).T), batch=True)

@@ -177,3 +177,10 @@ def test_a_fit_of_a_lambda_pickles_its_numbers():
     assert copy.deepcopy(fit).predict(1.0) == fit.predict(1.0)
     with pytest.raises(RuntimeError, match="pickled without its function"):
         again.predict(T)
+
+
+def test_a_robust_loss_is_not_called_a_sum_of_squares():
+    alone = agd.curve_fit(plain, T, Y, loss="huber", f_scale=0.02)
+    selected = agd.curve_fit(plain, T, decays(2), loss="huber", f_scale=0.02, batch=True).select(1)
+    for fit in (alone, selected):
+        assert f"freedom, huber loss {fit.fun:.6g}" in str(fit)

@@ -177,9 +177,13 @@ class BatchRun:
         )
         if self.covariances is None:
             return result
-        uncertainty = self.covariances.uncertainty
-        points = self.covariances.residuals.m or 0
-        return BatchLeastSquaresResult(**vars(result), uncertainty=uncertainty, points=points)
+        residuals = self.covariances.residuals
+        return BatchLeastSquaresResult(
+            **vars(result),
+            uncertainty=self.covariances.uncertainty,
+            points=residuals.m or 0,
+            loss="squared" if residuals.loss is None else residuals.loss.name,
+        )
 
     def _message(self) -> str:
         parts = [f"{np.count_nonzero(is_success(self.codes)):,} of {len(self.x):,} problems succeeded"]

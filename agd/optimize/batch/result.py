@@ -35,6 +35,7 @@ class BatchLeastSquaresResult(BatchResult):
 
     uncertainty: Uncertainty = field(repr=False)
     points: int = field(repr=False)
+    loss: str = field(default="squared", repr=False)
 
     @cached_property
     def covariance(self) -> Array:
