@@ -1,4 +1,7 @@
-"""The manual's Python runs as it stands: each page's examples in order, sharing their names."""
+"""The manual's Python runs as it stands: each page's examples in order, sharing their names.
+
+The README's are copied one at a time, so each of those stands alone.
+"""
 
 import re
 from pathlib import Path
@@ -25,6 +28,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
     names = {}
     for example in examples(page):
+        if page.name == "README.md":
+            names = {}
         exec(compile(example, page.name, "exec"), names)
     assert names["agd"] is agd
 
