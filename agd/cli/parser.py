@@ -34,6 +34,8 @@ def parse(argv: Sequence[str] | None) -> CommandOptions:
         parser.error("train takes one DATA; for several files, quote a pattern, as in 'data/*.parquet'")
     if others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if arguments.command == "train" and arguments.validation_labels and not arguments.validation:
+        parser.error("--validation-labels needs --validation")
     given: dict[str, Any] = {"data": "", "notify": notice}
     given |= {name: tuple(x) if isinstance(x, list) else x for name, x in vars(arguments).items()}
     about_data = {field.name: given.pop(field.name) for field in fields(ReadOptions) if field.name in given}
@@ -73,7 +75,7 @@ def _parser() -> Parser:
 
     for command in (predict, evaluate, explain, export, info):
         count = "?" if command is info else None
-        command.add_argument("model", metavar="MODEL", nargs=count, help="a file that agd train wrote")
+        command.add_argument("model", metavar="MODEL", nargs=count, help="a saved model")
     for command in (predict, evaluate, explain):
         command.add_argument("data", metavar="DATA", help="a table with the model's columns, or arrays")
     target = train.add_mutually_exclusive_group()
@@ -86,7 +88,7 @@ def _parser() -> Parser:
     _repeated(predict, "--keep", "copy this column of DATA to the output")
     predict.add_argument("--proba", action="store_true", help="add the probability of each class")
     predict.add_argument(
-        "--interval", type=float, metavar="LEVEL", help="add the ends of an interval, as 0.95"
+        "--interval", type=_level, metavar="LEVEL", help="add the ends of a prediction interval, such as 0.95"
     )
     predict.add_argument("--raw", action="store_true", help="put no ' before text that looks like a formula")
     explain.add_argument("--plot", metavar="FILE", help="draw the importances, as .png, .svg, .pdf or .jpg")
@@ -219,10 +221,19 @@ def _whole_number(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
+    return _number_below(math.inf, text, "a positive number of seconds")
+
+
+def _level(text: str) -> float:
+    return _number_below(1, text, "a share between 0 and 1, such as 0.95")
+
+
+def _number_below(limit: float, text: str, expected: str) -> float:
+    """Parse a positive number under the limit."""
     try:
-        seconds = float(text)
+        number = float(text)
     except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a positive number of seconds, got {text!r}")
-    return seconds
+        number = math.nan
+    if not 0 < number < limit:
+        raise argparse.ArgumentTypeError(f"expected {expected}, got {text!r}")
+    return number

@@ -73,7 +73,8 @@ def describe(name: str) -> str:
     if name == "cpu":
         import numba
 
-        return f"available, with numba {numba.__version__} and {numba.config.NUMBA_NUM_THREADS} threads"
+        threads = numba.config.NUMBA_NUM_THREADS
+        return f"available, with numba {numba.__version__} and {threads} thread{'' if threads == 1 else 's'}"
     return gpus.describe()
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from agd import load
+from agd.cli.report.scores import describe
 
 
 def test_regression_scores(agd, boxes):
@@ -38,3 +39,11 @@ def test_classification_scores(agd, boxes):
     assert unseen.report["accuracy"] == right[50:].sum() / 150
     assert "never saw count as wrong: 'round'" in unseen.err
     assert "none of '1' is one of the model's classes" in evaluate(1).mistake
+
+
+@pytest.mark.parametrize(
+    ("rmse", "shown"), [(0.0123456, "0.012346"), (99999.7, "100000"), (112014.0, "112010"), (3e20, "3e+20")]
+)
+def test_errors_read_as_plain_numbers(rmse, shown):
+    scored = {"task": "regression", "targets": {"price": {"rmse": rmse, "baseline_rmse": 365060.0}}}
+    assert describe(scored, "9 rows") == [f"RMSE {shown} on 9 rows (predicting the mean: 365060)"]

@@ -70,6 +70,7 @@ def test_a_checkpoint_resumes_only_its_own_fit(agd, boxes):
 def test_export(agd, boxes):
     onnxruntime = pytest.importorskip("onnxruntime")
     agd("train", "numbers.csv", *SMALL)
+    assert "as ONNX to model.cpp" in agd("export", "model", "-o", "model.cpp").err
     assert agd("export", "model", "-o", "model.onnx").status == 0
     session, X = onnxruntime.InferenceSession("model.onnx"), boxes[["width", "height"]].to_numpy()
     [given] = session.get_inputs()
@@ -83,7 +84,7 @@ def test_export(agd, boxes):
 @needs_compiler
 def test_export_to_c(agd, boxes):
     agd("train", "numbers.csv", *SMALL)
-    assert agd("export", "model", "-o", "area.c").status == 0
+    assert "as C to area.c" in agd("export", "model", "-o", "area.c").err
     X = boxes[["width", "height"]].to_numpy()
     found = Compiled(Path("area.c").resolve(), outputs=1).predict(X)
     np.testing.assert_allclose(found[:, 0], load("model").predict(X), atol=1e-3)

@@ -99,7 +99,9 @@ def test_intervals_of_a_fit_by_the_evidence(agd, boxes, whole_fits):
     found = pd.read_csv("out")
     assert list(found) == ["prediction", "area_lower", "area_upper"]
     np.testing.assert_allclose(found.to_numpy().T[1:], load("model").predict_interval(boxes, 0.9))
-    assert "--interval must be" in agd("predict", "model", "numbers.csv", "--interval", 95).mistake
+    percentage = agd("predict", "model", "numbers.csv", "--interval", 95)
+    assert "such as 0.95" in percentage.mistake
+    assert percentage.status == 2
 
 
 def test_intervals_need_a_model_that_has_them(agd, boxes):

@@ -274,7 +274,6 @@ def fail_to_sync(descriptor):
             ValueError,
             "bytes of weights to ONNX; the limit is 100",
         ),
-        (PLAIN, (onnx_model, "find_spec", lambda name: None), ModuleNotFoundError, r'install "\.\[onnx\]"'),
         (PLAIN, (os, "fsync", fail_to_sync), OSError, r"No space.*model\.onnx"),
     ],
 )

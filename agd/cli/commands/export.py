@@ -2,6 +2,7 @@
 
 from agd.cli.options import CommandOptions
 from agd.cli.output import check_output, notice
+from agd.model.export.formats import format_of
 from agd.model.model import load
 
 
@@ -10,5 +11,5 @@ def run(options: CommandOptions) -> int:
     assert options.output is not None
     check_output(options.output, options.model)
     load(options.model).export(options.output)
-    notice(f"Wrote {options.output}")
+    notice(f"Wrote the model as {format_of(options.output)} to {options.output}")
     return 0

@@ -13,7 +13,6 @@ from agd.data.files.atomic import write_atomically
 from agd.data.files.predictions import as_csv
 from agd.data.names import counted, numbered
 from agd.model.model import load
-from agd.optimize.checks import check_between
 
 
 def run(options: CommandOptions) -> int:
@@ -23,7 +22,6 @@ def run(options: CommandOptions) -> int:
     if options.proba and model.classes is None:
         raise ValueError(f"--proba is for a model of classes, but {options.model} predicts numbers")
     if options.interval is not None:
-        check_between("--interval", options.interval, 0, 1)
         model._require_error_bars()
     reader = BatchReader(Schema(model._encoding, model._shape), options.reading, labelled=False)
     rows = 0

@@ -100,8 +100,6 @@ def prepare(options: CommandOptions, init: Model | None, stack: ExitStack) -> Pr
 
 def _check(options: CommandOptions) -> None:
     """Refuse what can be refused before any data is read."""
-    if options.validation_labels and not options.validation:
-        raise ValueError("--validation-labels needs --validation")
     saving.check_outputs(options)
     if options.plot is not None:
         figure.check_plot(options.plot)

@@ -22,10 +22,17 @@ def as_object(tally: Tally, names: list[str]) -> Scores:
 def describe(scores: Scores, rows: str) -> list[str]:
     """Return the scores as lines. `rows` says which rows were scored."""
     if scores["task"] == "classification":
-        baseline = f"the commonest class: {scores['baseline_accuracy']:.2%}"
+        baseline = f"predicting the commonest class: {scores['baseline_accuracy']:.2%}"
         return [f"Accuracy {scores['accuracy']:.2%} on {rows} ({baseline})"]
     lines = []
     for name, each in scores["targets"].items():
         target = f" for {name}" if len(scores["targets"]) > 1 else ""
-        lines.append(f"RMSE {each['rmse']:.5g}{target} on {rows} (the mean: {each['baseline_rmse']:.5g})")
+        baseline = f"predicting the mean: {_rounded(each['baseline_rmse'])}"
+        lines.append(f"RMSE {_rounded(each['rmse'])}{target} on {rows} ({baseline})")
     return lines
+
+
+def _rounded(error: float) -> str:
+    """Return five digits of the error, with no exponent at the size of a price."""
+    text = f"{error:.5g}"
+    return f"{float(text):.0f}" if 1e4 < error < 1e12 else text

@@ -14,6 +14,10 @@ from agd.model.records import Member
 from agd.nn.losses import Loss
 
 
+def format_of(path: FilePath) -> str:
+    return "C" if Path(path).suffix.lower() == ".c" else "ONNX"
+
+
 def export(
     members: Sequence[Member], krigings: Sequence[Kriging], loss: Loss, encoding: Encoding, path: FilePath
 ) -> None:
@@ -25,7 +29,7 @@ def export(
         for member in members
         if member.weight
     ]
-    if Path(path).suffix.lower() == ".c":
+    if format_of(path) == "C":
         write_atomically(path, as_c(members, krigings, loss, encoding, Path(path).stem).encode())
     else:
         write_atomically(path, as_onnx(members, krigings, loss, encoding))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from agd.data.encoding.encoding import Encoding
 from agd.data.encoding.features import Categories
 from agd.data.labels import Labels, is_text
+from agd.extras import needing_extra
 from agd.model.export.columns import column_names, input_shape, refuse_dates, target_names
 from agd.model.kriging.process import Kriging
 from agd.model.records import Member
@@ -27,6 +27,8 @@ MOST_WEIGHT_BYTES = 2 * 10**9
 def as_onnx(members: Sequence[Member], krigings: Sequence[Kriging], loss: Loss, encoding: Encoding) -> bytes:
     """Return the file for members whose weights sum to 1."""
     _require_exportable(encoding, sum(member.theta.nbytes for member in members))
+    with needing_extra("onnx", "export"):
+        import onnx  # noqa: F401
     from agd.model.export.onnx_graph import Graph
     from agd.model.export.onnx_inputs import add_inputs, category_inputs
     from agd.model.export.onnx_kriging import add_kriging
@@ -48,14 +50,12 @@ def as_onnx(members: Sequence[Member], krigings: Sequence[Kriging], loss: Loss, 
 
 
 def _require_exportable(encoding: Encoding, weight_bytes: int) -> None:
-    """Refuse what an ONNX file cannot hold, and then a missing onnx package."""
+    """Refuse what an ONNX file cannot hold."""
     refuse_dates(encoding, "ONNX")
     if weight_bytes > MOST_WEIGHT_BYTES:
         raise ValueError(
             f"cannot export {weight_bytes:,} bytes of weights to ONNX; the limit is {MOST_WEIGHT_BYTES:,}"
         )
-    if find_spec("onnx") is None:
-        raise ModuleNotFoundError('export needs onnx: run `pip install ".[onnx]"` in the project\'s folder')
 
 
 def _mean(graph: Graph, tensors: list[str], weights: list[Any]) -> str:
