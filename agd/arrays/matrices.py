@@ -19,6 +19,18 @@ def whitener(matrix: Array) -> Array:
     return _lower_inverse(array_namespace(matrix).linalg.cholesky(matrix))
 
 
+def inverse(W: Array) -> Array:
+    """Return WᵀW, the inverse of the matrix whose `whitener` is W. By halves, W's zeros cost nothing."""
+    xp, size = array_namespace(W), W.shape[0]
+    if size <= 4 * SMALLEST_SPLIT:
+        return W.T @ W
+    half = size // 2
+    corner, second = W[half:, :half], W[half:, half:]
+    below = second.T @ corner
+    top = xp.concat([inverse(W[:half, :half]) + corner.T @ corner, below.T], axis=1)
+    return xp.concat([top, xp.concat([below, inverse(second)], axis=1)])
+
+
 def half_log_determinant(W: Array) -> float:
     """Return half the logarithm of the determinant of the matrix whose `whitener` is W."""
     xp = array_namespace(W)

@@ -5,6 +5,8 @@ derivative in input i.
 """
 
 import math
+from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +16,14 @@ from numpy.typing import NDArray
 from agd.arrays import Array, from_host
 from agd.arrays.chunks import take_along
 from agd.arrays.matrices import with_diagonal
-from agd.model.kriging.kernel import Kernel, Pairs
+from agd.model.kriging.kernel import Kernel, Pairs, by_input
 
 # Each variance is raised by this share of itself, times the root of equations × inputs, so that rounding
 # leaves K positive definite: nearly singular ones needed about 3 ulps. It limits how close a fit can be.
 JITTER = 7 * math.ulp(1.0)
+# Pairs of rows go through in strips with about this many factors: NumPy's fit the cache, and other
+# libraries' are large enough to pay for a call.
+STRIP_FACTORS, DEVICE_STRIP_FACTORS = 2**15, 2**22
 
 
 class Design(NamedTuple):
@@ -61,13 +66,30 @@ class Covariance:
         self.xp = xp = array_namespace(design.X)
         self.kernel, self.design = kernel, design
         self.warped = kernel.warp(design.X)
-        self.pairs = Pairs(kernel, self.warped.values, self.warped.values)
+        self._centres = by_input(self.warped.values)
         slopes = xp.concat([xp.ones_like(design.X[:, 0]), xp.reshape(self.warped.slopes.T, (-1,))])
         # From a derivative in the warped input to one in the input.
         self.stretches = take_along(slopes, design.equations, 0)
-        self.signal = self._with_gradients() if design.has_gradients else self.pairs.correlation
+        self.signal = self._with_gradients() if design.has_gradients else self._without_gradients()
         kinds = np.minimum(design.terms, 1)
         self.noise = take_along(nuggets, kinds, 0) / from_host(design.weights[design.rows], nuggets)
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """The pairs of all the rows."""
+        return Pairs(self.kernel, self.warped.values, self._centres)
+
+    def strips(self) -> Iterator[tuple[slice, Pairs]]:
+        """Yield spans of rows, each with its pairs with the rows up to its end. Symmetry gives the rest."""
+        rows, inputs = self.design.X.shape
+        area = (STRIP_FACTORS if isinstance(self._centres, np.ndarray) else DEVICE_STRIP_FACTORS) // inputs
+        start = 0
+        while start < rows:
+            # The stop at which (stop − start) · stop is the area.
+            stop = min(rows, math.ceil(start / 2 + math.sqrt(start * start / 4 + area)))
+            pairs = Pairs(self.kernel, self.warped.values[start:stop, :], self._centres[:, :stop])
+            yield slice(start, stop), pairs
+            start = stop
 
     def matrix(self) -> Array:
         return with_diagonal(
@@ -88,6 +110,17 @@ class Covariance:
         terms = from_host(self.design.terms, self.stretches)
         return self.xp.astype(terms[:, None] == terms, terms.dtype) * self.stretches[:, None]
 
+    def _without_gradients(self) -> Array:
+        xp, rows = self.xp, self.design.X.shape[0]
+        zeros = from_host(np.zeros((1, rows)), self._centres)
+        padded = []
+        for span, pairs in self.strips():
+            beyond = xp.broadcast_to(zeros[:, : rows - span.stop], (span.stop - span.start, rows - span.stop))
+            padded.append(xp.concat([pairs.correlation, beyond], axis=1))
+        lower = xp.concat(padded)
+        # No correlation is negative, so this fills in the zeros.
+        return xp.maximum(lower, lower.T)
+
     def _with_gradients(self) -> Array:
         signal = self.first_factors()
         signal = signal * signal.T
@@ -95,9 +128,9 @@ class Covariance:
         signal *= self.correlations()
         return signal
 
-    def _by_equation(self, by_input: Array, for_values: float) -> Array:
+    def _by_equation(self, entries: Array, for_values: float) -> Array:
         """Return (rows, inputs, rows) entries for each equation's row and each equation's term and row."""
         xp = self.xp
-        by_term = xp.concat([xp.full_like(by_input[:, :1, :], for_values), by_input], axis=1)
+        by_term = xp.concat([xp.full_like(entries[:, :1, :], for_values), entries], axis=1)
         columns = take_along(xp.reshape(by_term, (by_term.shape[0], -1)), self.design.equations, 1)
         return take_along(columns * self.stretches, self.design.rows, 0)

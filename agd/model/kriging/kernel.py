@@ -18,8 +18,8 @@ from agd.model.kriging.warp import LEAST_BEND, Warped, warp
 
 def rational(xp: Namespace, delta: Array) -> Iterator[Array]:
     """Yield the rational quadratic (1 + Δ²/8)⁻⁴, and then its derivatives."""
-    base = 8 / (8 + delta * delta)
-    power = xp.square(base * base)
+    base = 8 / (8 + xp.square(delta))
+    power = xp.square(xp.square(base))
     yield power
     power = power * base
     yield -delta * power
@@ -64,7 +64,7 @@ class Kernel(NamedTuple):
 
 
 class Pairs:
-    """The kernel between warped rows and warped centres.
+    """The kernel between warped rows and warped centres, the latter as `by_input` gives them.
 
     `correlation` is (rows, centres). `factors` holds F, and `first`, `second` and `third` the derivatives
     of log F in Δ, each as (rows, inputs, centres). Each derivative needs the one before.
@@ -73,9 +73,13 @@ class Pairs:
     def __init__(self, kernel: Kernel, rows: Array, centres: Array) -> None:
         self.xp = xp = array_namespace(rows)
         self._shares = kernel.shares[:, None]
-        self._profile = PROFILES[kernel.profile](xp, rows[:, :, None] - _transposed(centres))
-        self.factors = (1 - self._shares) + self._shares * next(self._profile)
-        self.correlation = xp.prod(self.factors, axis=1)
+        self._profile = PROFILES[kernel.profile](xp, rows[:, :, None] - centres)
+        self.factors = self._shares * next(self._profile)
+        self.factors += 1 - self._shares
+
+    @cached_property
+    def correlation(self) -> Array:
+        return self.xp.prod(self.factors, axis=1)
 
     @cached_property
     def first(self) -> Array:
@@ -96,11 +100,21 @@ class Pairs:
         values = self.correlation[:, None, :]
         return self.xp.concat([values, -values * self.first], axis=1) if has_gradients else values
 
+    def gradients(self, in_logs: Array) -> tuple[Array, Array]:
+        """Return the gradients in each Δ and in the shares' logits, from the one in log `correlation`.
+
+        The first is over each input's share, and the second over 1 − share. `first` must not have been used.
+        """
+        in_factors = in_logs[:, None, :] / self.factors
+        in_shares = self.xp.sum(in_logs) - self.xp.sum(in_factors, axis=(0, 2))
+        in_factors *= next(self._profile)
+        return in_factors, in_shares
+
     def _next_over_factors(self) -> Array:
         return self._shares * next(self._profile) / self.factors
 
 
-def _transposed(matrix: Array) -> Array:
-    """Return a contiguous transpose, so that the long axis of the pairs is the one that is contiguous."""
-    xp = array_namespace(matrix)
-    return xp.reshape(xp.reshape(matrix.T, (-1,)), matrix.T.shape)
+def by_input(centres: Array) -> Array:
+    """Return the centres as a contiguous (inputs, centres), so that the pairs' long axis is contiguous."""
+    xp = array_namespace(centres)
+    return xp.reshape(xp.reshape(centres.T, (-1,)), centres.T.shape)

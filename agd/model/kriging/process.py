@@ -12,7 +12,7 @@ from agd.arrays import Array, from_host
 from agd.arrays.matrices import whitener, with_diagonal
 from agd.data.encoding.moments import Numbers
 from agd.model.kriging.covariance import Covariance, Design
-from agd.model.kriging.kernel import Kernel, Pairs
+from agd.model.kriging.kernel import Kernel, Pairs, by_input
 from agd.model.kriging.warp import warp
 
 # Rows go through in chunks with about this many factors, which fit the cache.
@@ -82,7 +82,7 @@ class Process:
         """Return X's pairs with the centres, and the slopes of its warp."""
         kernel = Kernel(self.kernel.profile, *(_beside(each, X) for each in self.kernel[1:]))
         warped = kernel.warp(X)
-        return Pairs(kernel, warped.values, _beside(self.centres, X)), warped.slopes
+        return Pairs(kernel, warped.values, by_input(_beside(self.centres, X))), warped.slopes
 
     def _values(self, X: Array) -> Array:
         pairs, _ = self._pairs(X)

@@ -1,9 +1,8 @@
 """The members that a fit by the evidence tries. Any solve may be the last, so each keeps its latest."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +17,15 @@ from agd.training.budget import FitEnded, Plan
 from agd.training.evidence.likelihood import Likelihood
 from agd.training.evidence.network import NetworkEvidence
 from agd.training.evidence.observations import Observations
-from agd.training.evidence.runs import NetworkSolve, ProcessSolve
+from agd.training.evidence.runs import SETTLING, EvidenceSolve, NetworkTask, ProcessTask
+from agd.training.evidence.stopping import Stopping
 from agd.training.solving import Outcome, Solve
 
 NETWORK_ITERATIONS = 100
+# The iterations to wait for a gain, and those over which the pace is measured. A network's evidence may
+# stand still for a while, until its weights find the next feature.
+NETWORK_PATIENCE, NETWORK_WINDOW = 20, 10
+PROCESS_PATIENCE, PROCESS_WINDOW = 3, 3
 # A process is tuned on a sample of the rows, and then briefly on more. These are the equations of each
 # stage, without gradients and with them; a slope costs less than a row does.
 STAGES = {False: (200, 1000), True: (400, 900)}
@@ -47,55 +51,86 @@ class Scored(NamedTuple):
 class NetworkCandidate:
     """One start of one network. `outcome` is None until its solve has begun."""
 
-    def __init__(self, net: Network, solve: Solve) -> None:
-        self.net, self.solve = net, solve
+    def __init__(self, evidence: NetworkEvidence, start: Array, options: Options) -> None:
+        self.net, self.evidence, self.start = evidence.net, evidence, start
+        self.options = options
         self.outcome: Outcome | None = None
-
-    @classmethod
-    def of(cls, evidence: NetworkEvidence, start: Array, options: Options) -> "NetworkCandidate":
-        limit = NETWORK_ITERATIONS if options.max_iter is None else options.max_iter
-        options, title = replace(options, max_iter=limit), hidden.describe(evidence.net)
-        return cls(evidence.net, NetworkSolve(evidence, start, options, title=title))  # type: ignore[arg-type]
 
     @property
     def value(self) -> float:
         """The negative log evidence so far."""
         return math.inf if self.outcome is None else self.outcome.result.fun
 
-    def train(self) -> Plan:
-        def keep(outcome: Outcome) -> None:
-            self.outcome = outcome
-
-        yield from _solved(self.solve, keep)
+    def train(self, needed: float) -> Plan:
+        """Train the network, unless it shows that it will not get down to the value that is `needed`."""
+        limit = NETWORK_ITERATIONS if self.options.max_iter is None else self.options.max_iter
+        equations = self.evidence.observations.equations
+        stopping = Stopping(equations, limit, SETTLING + 2, NETWORK_PATIENCE, NETWORK_WINDOW, needed)
+        task: Any = NetworkTask(self.evidence, stopping)
+        options = replace(self.options, max_iter=limit)
+        return _solved(EvidenceSolve(task, self.start, options, title=hidden.describe(self.net)), self._keep)
 
     def scored(self) -> Scored | None:
-        """Return the posterior, unless the network was not trained by the evidence."""
-        evidence = self.solve.objective
-        if self.outcome is None or not isinstance(evidence, NetworkEvidence):
-            return None
-        return Scored(*evidence.posterior(self.outcome.theta))
+        """Return the posterior, if the network has been trained."""
+        return None if self.outcome is None else Scored(*self.evidence.posterior(self.outcome.theta))
+
+    def _keep(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
-class KrigingCandidate:
-    """Kriging with one profile. `outcomes` has the last solve of each process that has had one."""
+class PlainCandidate(NetworkCandidate):
+    """A network that an ordinary solve trains. It has no evidence, and so earns no weight."""
 
-    def __init__(self, profile: str, observations: Observations, like: Array, options: Options) -> None:
-        self.profile, self.like, self.options = profile, like, options
-        outputs = observations.y.shape[1]
-        width = 1 if outputs <= MOST_SEPARATE_OUTPUTS else outputs
-        self.parts = [observations.of_outputs(slice(k, k + width)) for k in range(0, outputs, width)]
-        has_gradients = observations.gradients is not None
-        self.terms = 1 + observations.X.shape[1] if has_gradients else 1
-        self.samples = [min(observations.rows, count // self.terms) for count in STAGES[has_gradients]]
-        self.is_quiet = [False] * len(self.parts)
-        self.starts = [self._likelihood(0, 1).start()] * len(self.parts)
-        self.outcomes: dict[int, Outcome] = {}
+    def __init__(self, net: Network, solve: Solve) -> None:
+        self.net, self.solve, self.outcome = net, solve, None
 
     @property
     def value(self) -> float:
+        return math.inf
+
+    def train(self, needed: float) -> Plan:
+        return _solved(self.solve, self._keep)
+
+    def scored(self) -> None:
+        return None
+
+
+class Tuned(NamedTuple):
+    """A process's parameters, the likelihood that they were tuned on, and its value there."""
+
+    parameters: Array
+    likelihood: Likelihood
+    value: float
+
+
+class KrigingCandidate:
+    """Kriging with one profile. `tuned` has the latest of each process that has had a solve."""
+
+    def __init__(self, profile: str, observations: Observations, like: Array, options: Options) -> None:
+        self.profile, self.like, self.options = profile, like, options
+        self.rows, outputs = observations.y.shape
+        width = 1 if outputs <= MOST_SEPARATE_OUTPUTS else outputs
+        self.parts = [observations.of_outputs(slice(k, k + width)) for k in range(0, outputs, width)]
+        has_gradients = observations.gradients is not None
+        terms = 1 + observations.X.shape[1] if has_gradients else 1
+        self.samples = [min(self.rows, count // terms) for count in STAGES[has_gradients]]
+        self.starts: list[Array] = []
+        self.tuned: dict[int, Tuned] = {}
+
+    @property
+    def sample_value(self) -> float:
         """The negative log evidence on the rows that it was last tuned on."""
-        is_whole = len(self.outcomes) == len(self.parts)
-        return sum(outcome.result.fun for outcome in self.outcomes.values()) if is_whole else math.inf
+        is_whole = len(self.tuned) == len(self.parts)
+        return sum(each.value for each in self.tuned.values()) if is_whole else math.inf
+
+    @property
+    def value(self) -> float:
+        """The negative log evidence of all the rows, if it has been tuned on them."""
+        if any(each.likelihood.rows < self.rows for each in self.tuned.values()):
+            return math.inf
+        return self.sample_value + sum(
+            each.likelihood.optimism(each.parameters) for each in self.tuned.values()
+        )
 
     def start_from(self, krigings: Sequence[Kriging]) -> None:
         """Have the tuning start from the parameters of an earlier model's kriging, if it has this kind."""
@@ -105,35 +140,48 @@ class KrigingCandidate:
                     from_host(process.parameters.copy(), self.like) for process in kriging.processes
                 ]
 
-    def tune(self, stage: int) -> Plan:
-        """Tune each process: on a sample, and then on more rows and with the prior that its noise allows."""
-        limit = STAGE_ITERATIONS[stage] if self.options.max_iter is None else self.options.max_iter
-        options = replace(self.options, method="lbfgs", max_iter=limit, max_step=LONGEST_STEP, verify=False)
-        for number in range(len(self.parts)):
-            likelihood = self._likelihood(number, self.samples[0])
-            start = self.outcomes[number].theta if stage else self.starts[number]
-            if stage:
-                self.is_quiet[number] = likelihood.noise_share(start) < QUIET_SHARE
-                if self.samples[1] == self.samples[0] and not self.is_quiet[number]:
-                    continue
-                likelihood = self._likelihood(number, self.samples[1])
-            solve = ProcessSolve(likelihood, start, options, title=f"{self.profile} kriging")
-            yield from _solved(solve, partial(self.outcomes.__setitem__, number))
+    def tune(self) -> Plan:
+        """Tune each process on a sample of the rows."""
+        for number, part in enumerate(self.parts):
+            likelihood = Likelihood(self.profile, part, self.samples[0], self.like)
+            start = self.starts[number] if self.starts else likelihood.start()
+            yield from self._solve(number, likelihood, start, STAGE_ITERATIONS[0], math.inf)
 
-    def _likelihood(self, number: int, rows: int) -> Any:
-        return Likelihood(self.profile, self.parts[number], rows, self.like, self.is_quiet[number])
+    def refine(self, needed: float) -> Plan:
+        """Tune each process on more rows, and with the prior that its noise allows."""
+        rows = self.samples[1]
+        for number, part in enumerate(self.parts):
+            parameters, earlier, _ = self.tuned[number]
+            is_quiet = earlier.noise_share(parameters) < QUIET_SHARE
+            if is_quiet or rows > earlier.rows:
+                likelihood = Likelihood(self.profile, part, rows, self.like, is_quiet)
+                goal = needed if rows == self.rows else math.inf
+                yield from self._solve(number, likelihood, parameters, STAGE_ITERATIONS[1], goal)
+
+    def _solve(self, number: int, likelihood: Likelihood, start: Array, usual: int, needed: float) -> Plan:
+        def keep(outcome: Outcome) -> None:
+            self.tuned[number] = Tuned(outcome.theta * likelihood.scales, likelihood, outcome.result.fun)
+
+        limit = usual if self.options.max_iter is None else self.options.max_iter
+        options = replace(self.options, method="lbfgs", max_iter=limit, max_step=LONGEST_STEP, verify=False)
+        equations = len(likelihood.targets.equations)
+        task: Any = ProcessTask(
+            likelihood, Stopping(equations, limit, 0, PROCESS_PATIENCE, PROCESS_WINDOW, needed)
+        )
+        title = f"{self.profile} kriging"
+        return _solved(EvidenceSolve(task, start / likelihood.scales, options, title=title), keep)
 
     def scored(self) -> Scored | None:
         """Return the kriging conditioned on all the rows, unless a process was never tuned or is singular."""
-        if not math.isfinite(self.value):
+        if not math.isfinite(self.sample_value):
             return None
-        try:
-            found = [
-                self._likelihood(number, part.rows).process(self.outcomes[number].theta)
-                for number, part in enumerate(self.parts)
-            ]
-        except np.linalg.LinAlgError:
-            return None
+        found = []
+        for part, (parameters, earlier, _) in zip(self.parts, self.tuned.values(), strict=True):
+            likelihood = Likelihood(self.profile, part, self.rows, self.like, earlier.is_quiet)
+            try:
+                found.append(likelihood.process(parameters))
+            except np.linalg.LinAlgError:
+                return None
         processes, values, errors = zip(*found, strict=True)
         # CuPy's factorisation fails with NaN, and not with an error.
         return (
@@ -147,7 +195,7 @@ def within_equations(observations: Observations) -> Observations:
     return observations.with_gradients_of((MOST_EQUATIONS - rows) // inputs)
 
 
-def _solved(solve: Solve, keep: Any) -> Generator[list[Solve], list[Outcome], None]:
+def _solved(solve: Solve, keep: Callable[[Outcome], None]) -> Plan:
     """Have the solve run, and pass its outcome to `keep`, even if the fit ends before it does."""
     try:
         keep(*(yield [solve]))

@@ -19,9 +19,15 @@ from agd.model.records import Member, PathRecord, SolveSettings
 from agd.nn import hidden
 from agd.nn.network import Network
 from agd.optimize import Result, Status
-from agd.training.budget import FitEnded
+from agd.training.budget import FitEnded, Plan
 from agd.training.evidence import choice, weighing
-from agd.training.evidence.candidates import KrigingCandidate, NetworkCandidate, Scored, within_equations
+from agd.training.evidence.candidates import (
+    KrigingCandidate,
+    NetworkCandidate,
+    PlainCandidate,
+    Scored,
+    within_equations,
+)
 from agd.training.evidence.network import NetworkEvidence, equivalent_C
 from agd.training.evidence.observations import distinct_rows, wide_like
 from agd.training.evidence.units import StandardUnits
@@ -37,7 +43,7 @@ PLAIN_ITERATIONS = 200
 
 
 class EvidenceFit:
-    """Runs the candidates in turn, the first network first, so that a model can be made at any moment."""
+    """Runs the candidates in turn, a network first, so that a model can be made at any moment."""
 
     def __init__(
         self, space: SearchSpace | Network, context: FitContext, count: int | None, init: Model | None
@@ -65,16 +71,14 @@ class EvidenceFit:
         budget = self.context.budget
         budget.in_turn = True
         _keep_freed_memory()
-        first, *others = (network.train() for network in self.networks)
         try:
             with suppress(FitEnded):
-                budget.run("evidence", [first, *(kriging.tune(0) for kriging in self.krigings), *others])
-                budget.run("more rows", [kriging.tune(1) for kriging in self._promising()])
+                budget.run("evidence", [self._plan()])
         except KeyboardInterrupt:
             budget.interrupted = True
         finally:
             budget.close()
-        if self.networks[0].outcome is None:
+        if not any(network.outcome for network in self.networks):
             raise KeyboardInterrupt
         if self.init is not None and budget.options.max_iter == 0:
             return replace(self.init, result=self._result(self.networks[0], self.init.theta)), None
@@ -84,6 +88,24 @@ class EvidenceFit:
             # Conditioning kriging on all the rows may take seconds, and the networks are ready.
             budget.interrupted, self.krigings = True, []
             return self._model()
+
+    def _plan(self) -> Plan:
+        """Train a network, then the kriging, and then the other networks, which it may show to be hopeless."""
+        first, *others = self.networks
+        if self.krigings and self.init is None:
+            first, *others = sorted(self.networks, key=lambda network: not is_linear(network.net))
+        yield from first.train(math.inf)
+        for kriging in self.krigings:
+            yield from kriging.tune()
+        for kriging in self._promising():
+            yield from kriging.refine(self._needed())
+        for network in others:
+            yield from network.train(self._needed())
+
+    def _needed(self) -> float:
+        """Return the negative log evidence that a member must get under to matter, beside those so far."""
+        values = [network.value for network in self.networks] + [kriging.value for kriging in self.krigings]
+        return weighing.needed(min(values), self.observations)
 
     def _networks(self, space: SearchSpace | Network, init: Model | None) -> Iterator[NetworkCandidate]:
         """Yield the networks that can be afforded, or else one that is trained as on many rows."""
@@ -113,7 +135,7 @@ class EvidenceFit:
                 if theta is None
                 else evidence.warm_start(theta)
             )
-            yield NetworkCandidate.of(evidence, start, context.budget.options)
+            yield NetworkCandidate(evidence, start, context.budget.options)
 
     def _plain(self, net: Network, theta: Array | None) -> NetworkCandidate:
         """Return the network that every model has, for one whose predictions are kriging's alone."""
@@ -122,15 +144,16 @@ class EvidenceFit:
         objective = dataset.training_objective(net, "squared", usual_C("squared", dataset.rows))
         theta = net.init(dataset.seed, like) if theta is None else moved(theta, like)
         options = replace(options, method="lbfgs", max_iter=options.max_iter or PLAIN_ITERATIONS)
-        return NetworkCandidate(net, Solve(objective, theta, options, title=hidden.describe(net)))
+        return PlainCandidate(net, Solve(objective, theta, options, title=hidden.describe(net)))
 
     def _promising(self) -> list[KrigingCandidate]:
-        """Return the kriging that did well enough on a sample of the rows to be tuned on more."""
-        tuned = [kriging for kriging in self.krigings if math.isfinite(kriging.value)]
+        """Return the kriging that did well enough on a sample of the rows to be tuned on more, best first."""
+        tuned = [kriging for kriging in self.krigings if math.isfinite(kriging.sample_value)]
+        tuned.sort(key=lambda kriging: kriging.sample_value)
         if not tuned:
             return []
         equations = self.observations.first(tuned[0].samples[0]).equations
-        shares = weighing.by_evidence([kriging.value for kriging in tuned], equations)
+        shares = weighing.by_evidence([kriging.sample_value for kriging in tuned], equations)
         return [kriging for kriging, share in zip(tuned, shares, strict=True) if share > LEAST_SHARE]
 
     def _model(self) -> tuple[Model, Numbers | None]:

@@ -12,7 +12,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from agd.arrays import Array, from_host, to_host
-from agd.arrays.matrices import half_log_determinant, whitener, with_diagonal
+from agd.arrays.matrices import half_log_determinant, inverse, whitener, with_diagonal
 from agd.data.encoding.moments import Numbers
 from agd.model.kriging.covariance import Covariance, Design
 from agd.model.kriging.kernel import Kernel
@@ -43,6 +43,9 @@ LEAST_VARIANCE = 1e-30
 # The step of the differences that give the targets' derivative in their bend.
 BEND_STEP = 1e-4
 REFINEMENTS = 3
+# What an equation typically adds to the curvature of f in a rate, a bend, a share, the outputs' bend and a
+# nugget. These span three orders of magnitude, and a search that knows so takes a third of the iterations.
+CURVATURES = (0.15, 0.4, 0.007, 2.0, 0.015)
 
 
 class Conditioned(NamedTuple):
@@ -63,7 +66,7 @@ class Likelihood:
         self, profile: str, observations: Observations, rows: int, like: Array, is_quiet: bool = False
     ) -> None:
         self.profile, self.like, self.xp = profile, like, array_namespace(like)
-        self.targets = Targets(observations, rows)
+        self.targets, self.is_quiet = Targets(observations, rows), is_quiet
         X, _, _, weights = observations.first(rows)
         self.design = Design(from_host(X, like), weights, self.targets.equations)
         self.rows, inputs = X.shape
@@ -75,7 +78,10 @@ class Likelihood:
         prior = np.zeros((self.size, self.size))
         for normal, count, end in zip(normals, counts, np.cumsum(counts), strict=True):
             prior[end - count : end, end - count : end] = normal.covariance(count)
-        self.precision = from_host(np.linalg.inv(prior), like)
+        precision = np.linalg.inv(prior)
+        self.precision = from_host(precision, like)
+        curvatures = np.diag(precision) + len(self.targets.equations) * np.repeat(CURVATURES, counts)
+        self.scales = from_host(np.sqrt(curvatures.min() / curvatures), like)
 
     def start(self) -> Array:
         return from_host(np.append(self.usual[:-2], [FIRST_LOG_NUGGET] * 2), self.like)
@@ -94,7 +100,7 @@ class Likelihood:
             return math.inf, xp.zeros_like(parameters)
         scaled = solution / xp.sqrt(variances)
         in_kernel, in_nuggets = _in_parameters(
-            covariance, (solution.shape[1] * (W.T @ W) - scaled @ scaled.T) / 2
+            covariance, (solution.shape[1] * inverse(W) - scaled @ scaled.T) / 2
         )
         above, below = (self.targets.latent(float(parameters[-3]) + step) for step in (BEND_STEP, -BEND_STEP))
         rise = xp.sum(solution / variances * from_host(above.values - below.values, solution))
@@ -144,11 +150,16 @@ class Likelihood:
         blocks = blocks + is_unknown[:, :, None] * np.eye(blocks.shape[1])
         residuals = np.linalg.solve(blocks, to_host(design.scatter(solution.T)).T)[:, 0, :]
         values = latent[: self.rows]
-        # The tuning has flattered f by about the number of parameters that the rows determine, which is
-        # about their squared distance from the prior (MacKay 1992).
+        errors = link.apply(values - residuals)[0] - link.apply(values)[0]
+        return process, value + self.optimism(parameters), errors
+
+    def optimism(self, parameters: Array) -> float:
+        """Return how much tuning has flattered f: about the number of parameters that the rows determine.
+
+        That is about their squared distance from the prior (MacKay 1992).
+        """
         offsets = self._offsets(parameters)
-        value += float(offsets @ self.precision @ offsets)
-        return process, value, link.apply(values - residuals)[0] - link.apply(values)[0]
+        return float(offsets @ self.precision @ offsets)
 
     def _offsets(self, parameters: Array) -> Array:
         return parameters - from_host(self.usual, parameters)
@@ -156,7 +167,7 @@ class Likelihood:
 
 def _in_parameters(covariance: Covariance, in_matrix: Array) -> tuple[Array, Array]:
     """Return the gradients in the kernel's parameters and in the nuggets', from the symmetric one in K."""
-    xp, kernel, design, pairs = covariance.xp, covariance.kernel, covariance.design, covariance.pairs
+    xp, kernel, design = covariance.xp, covariance.kernel, covariance.design
     warped, X = covariance.warped, design.X
     diagonal = xp.linalg.diagonal(in_matrix)
     in_noise = diagonal * covariance.noise
@@ -166,15 +177,28 @@ def _in_parameters(covariance: Covariance, in_matrix: Array) -> tuple[Array, Arr
         in_deltas, in_shares, in_log_slopes = _through_gradients(covariance, in_signal)
         in_warped = xp.sum(in_deltas, axis=2) - xp.sum(in_deltas, axis=0).T
     else:
-        in_logs = (in_matrix * pairs.correlation)[:, :, None]
-        in_warped = 2 * (pairs.first @ in_logs)[:, :, 0]
-        in_shares = xp.sum(in_logs) - xp.sum(((1 / pairs.factors) @ in_logs)[:, :, 0], axis=0)
+        in_warped, in_shares = _through_values(covariance, in_matrix)
         in_log_slopes = xp.zeros_like(X)
     line = warped.slopes * (X - warped.held)
     by_bend = (warped.held * warped.slopes - warped.values + line) / kernel.bends + warped.held * line
     in_rates = xp.sum(in_warped * warped.values + in_log_slopes, axis=0)
     in_bends = xp.sum(in_warped * by_bend + in_log_slopes * warped.held, axis=0)
     return xp.concat([in_rates, in_bends, in_shares * (1 - kernel.shares)]), in_nuggets
+
+
+def _through_values(covariance: Covariance, in_signal: Array) -> tuple[Array, Array]:
+    """Return the gradients in the warped rows, and in the shares' logits over 1 − share."""
+    xp = covariance.xp
+    # A strip may hold a pair in both orders. Only the lower counts, twice.
+    in_logs = xp.tril(in_signal * covariance.signal, k=-1)
+    in_rows, in_centres, in_shares = [], xp.zeros_like(covariance.warped.values.T), 0.0
+    for span, pairs in covariance.strips():
+        in_deltas, own = pairs.gradients(in_logs[span, : span.stop])
+        in_shares = in_shares + own
+        in_rows.append(xp.sum(in_deltas, axis=2))
+        earlier = in_centres[:, : span.stop] + xp.sum(in_deltas, axis=0)
+        in_centres = xp.concat([earlier, in_centres[:, span.stop :]], axis=1)
+    return 2 * covariance.kernel.shares * (xp.concat(in_rows) - in_centres.T), 2 * in_shares
 
 
 def _through_gradients(covariance: Covariance, in_signal: Array) -> tuple[Array, Array, Array]:

@@ -11,60 +11,82 @@ from agd.optimize.history import History
 from agd.optimize.loop import Run
 from agd.optimize.objectives.base import Budget, Point
 from agd.optimize.objectives.network import ModelObjective
-from agd.optimize.result import Stop
 from agd.optimize.space import Space
 from agd.training.calls import Steps
+from agd.training.evidence.likelihood import Likelihood
 from agd.training.evidence.network import Linearisation, NetworkEvidence, Variances
+from agd.training.evidence.stopping import Stopping, stop_early
 from agd.training.solving import Outcome, Solve
 
-# A rise in the log evidence that is smaller than this is no gain.
-GAIN = 0.1
-# The iterations to wait for one, when tuning a process and when training a network.
-PROCESS_PATIENCE, NETWORK_PATIENCE = 5, 30
 # The weights have this many iterations to themselves at first, and then between updates of the variances.
 SETTLING, UPDATE_EVERY = 6, 2
-MOST_TRIALS = 12
+# The trials of one iteration. A search in a likelihood that takes more than the second is lost in rounding.
+MOST_TRIALS, MOST_PROCESS_TRIALS = 12, 6
 # The share of a step at which its second derivative is taken (Transtrum and Sethna 2012).
 PROBE = 0.1
 
 
-class ProcessSolve(Solve):
-    """The solve that tunes a Gaussian process. Its objective is a `Likelihood`."""
+class ProcessTask:
+    """A likelihood as a function of the parameters over their `scales`, and when to stop tuning it."""
+
+    def __init__(self, likelihood: Likelihood, stopping: Stopping) -> None:
+        self.likelihood, self.stopping = likelihood, stopping
+        self.rows, self.size = likelihood.rows, likelihood.size
+        self.trials = 0
+
+    def value(self, scaled: Array) -> float:
+        self._count_trial()
+        return self.likelihood.value(scaled * self.likelihood.scales)
+
+    def value_and_grad(self, scaled: Array) -> tuple[float, Array]:
+        self._count_trial()
+        value, gradient = self.likelihood.value_and_grad(scaled * self.likelihood.scales)
+        return value, gradient * self.likelihood.scales
+
+    def start(self, scaled: Array, options: Options) -> Run:
+        return prepared(self, scaled, options, None)
+
+    def check(self, values: list[float]) -> None:
+        self.trials = 0
+        self.stopping.check(values)
+
+    def _count_trial(self) -> None:
+        self.trials += 1
+        if self.trials > MOST_PROCESS_TRIALS:
+            raise stop_early("rounding hides any further rise in the evidence")
+
+
+class NetworkTask:
+    """A network's evidence, and when to stop training it."""
+
+    def __init__(self, evidence: NetworkEvidence, stopping: Stopping) -> None:
+        self.evidence, self.check = evidence, stopping.check
+        self.rows, self.size = evidence.rows, evidence.size
+
+    def start(self, vector: Array, options: Options) -> Run:
+        return NetworkRun(self.evidence, vector, options)
+
+
+class EvidenceSolve(Solve):
+    """A solve whose f is a negative log evidence. Its objective is one of the tasks above."""
+
+    objective: Any
 
     def start(self) -> Run:
-        run = prepared(self.objective, self.theta, self.options, None)
+        run = self.objective.start(self.theta, self.options)
         run.history.progress = self.display
         return run
 
     def steps(self, run: Any = None, pause: Callable[[], None] | None = None) -> Steps[Outcome]:
         run = run or self.start()
-        records = run.history.records
 
         def between_iterations() -> None:
             if pause is not None:
                 pause()
-            if (
-                len(records) > PROCESS_PATIENCE
-                and records[-1 - PROCESS_PATIENCE].fun - records[-1].fun < GAIN
-            ):
-                raise _levelled(PROCESS_PATIENCE)
+            self.objective.check([record.fun for record in run.history.records])
 
         yield from ()
         return self.outcome(run.finish(between_iterations), run.stop_reason)
-
-
-class NetworkSolve(Solve):
-    """The solve that trains a network. Its objective is a `NetworkEvidence`."""
-
-    def start(self) -> Run:
-        run = NetworkRun(self.objective, self.theta, self.options)  # type: ignore[arg-type]
-        run.history.progress = self.display
-        return run
-
-    def steps(self, run: Any = None, pause: Callable[[], None] | None = None) -> Steps[Outcome]:
-        run = run or self.start()
-        yield from ()
-        return self.outcome(run.finish(pause), run.stop_reason)
 
 
 class NetworkRun(Run):
@@ -87,7 +109,7 @@ class NetworkRun(Run):
         self.max_iter = options.iteration_limit
         self.point = Point(theta, math.nan)
         self.best = Point(vector, math.inf, math.nan * theta)
-        self.nit = self.last_gain = 0
+        self.nit = 0
         self.damping = 1.0
         self.linearisation: Linearisation | None = None
 
@@ -104,8 +126,6 @@ class NetworkRun(Run):
 
     def advance(self) -> None:
         self._check_iterations()
-        if self.nit - self.last_gain >= NETWORK_PATIENCE:
-            raise _levelled(NETWORK_PATIENCE)
         at = self.linearisation or self.evidence.linearised(self.point.x, self.variances)
         if self.nit >= SETTLING and self.nit % UPDATE_EVERY == 0:
             self.variances = self.evidence.reestimated(at, self.variances)
@@ -149,13 +169,6 @@ class NetworkRun(Run):
         self.budget.njev += 1
         gradient = (at.residuals @ at.ridge.A + at.weights) / at.deviations
         self.point = Point(theta, evidence.negative_log_evidence(at, self.variances), gradient)
-        if self.point.value < self.best.value - GAIN:
-            self.last_gain = self.nit
         if self.point.value < self.best.value:
             self.best = Point(evidence.packed(theta, self.variances), self.point.value, gradient)
         self.history.add(self.point, self.space.norm(gradient), step)
-
-
-def _levelled(iterations: int) -> Stop:
-    message = f"stopped early: the log evidence rose by less than {GAIN} in {iterations} iterations"
-    return Stop(Status.CALLBACK, message)

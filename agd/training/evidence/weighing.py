@@ -17,11 +17,20 @@ ERROR_POWER = -0.75
 # A member has one weight for all the outputs, and one output that it fits exactly would swamp its evidence.
 # So several go by their errors alone, of which any under this share of the hardest output's are alike.
 ERROR_POWER_ALONE, NEGLIGIBLE = -2.0, 1e-4
+# A member is not worth more training if its evidence cannot earn it this share of the best one's weight.
+SHARE_THAT_MATTERS = 0.01
 
 
 def by_evidence(values: Sequence[float], equations: int) -> Numbers:
     """Return shares that sum to 1, for these negative log evidences."""
     return _normalised(_tempered(values, equations))
+
+
+def needed(best: float, observations: Observations) -> float:
+    """Return the negative log evidence that a member must get under to matter, beside one with the `best`."""
+    if observations.y.shape[1] > 1:
+        return math.inf
+    return best - math.log(SHARE_THAT_MATTERS) * math.sqrt(observations.equations) / EVIDENCE_POWER
 
 
 def shares(members: Sequence[Scored], observations: Observations) -> list[float]:
