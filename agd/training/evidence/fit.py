@@ -90,7 +90,7 @@ class EvidenceFit:
             return self._model()
 
     def _plan(self) -> Plan:
-        """Train a network, then the kriging, and then the other networks, which it may show to be hopeless."""
+        """Train a network, then the kriging, and then the other networks while they can earn a weight."""
         first, *others = self.networks
         if self.krigings and self.init is None:
             first, *others = sorted(self.networks, key=lambda network: not is_linear(network.net))
