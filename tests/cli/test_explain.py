@@ -78,3 +78,9 @@ def test_mistakes(agd, model, monkeypatch):
     assert "a model of images" in agd("explain", images, "rows.csv").mistake
     monkeypatch.setattr("agd.cli.commands.explain.MOST_COLUMNS", 3)
     assert "the limit of explain is 3" in agd("explain", model, "rows.csv").mistake
+
+
+def test_a_constant_target_is_refused(agd, boxes):
+    agd("train", "numbers.csv", "--hidden", 0, "-o", "model")
+    boxes.assign(area=1.0).to_csv("constant.csv", index=False)
+    assert "the same in every row" in agd("explain", "model", "constant.csv").mistake

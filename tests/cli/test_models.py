@@ -4,7 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agd import Huber, MLPClassifier, MLPRegressor, load
+from agd import Huber, MLPClassifier, MLPRegressor, load, mlp
+from agd.cli.report.model_summary import describe_layers
+from agd.data.encoding.encoding import Encoding
+from tests.model.blends import model_of
 from tests.model.compiled import Compiled, needs_compiler
 
 SMALL = ("--hidden", 4, "-o", "model")
@@ -161,3 +164,10 @@ def test_many_missing_values_do_not_hide_a_new_category(agd):
     Path("new.csv").write_text(header + "1," * 12 + "red,1\n" + "," * 12 + "mauve,1\n")
     assert agd("train", "table.csv", "--hidden", 0, "-o", "model").status == 0
     assert "mauve" in agd("predict", "model", "new.csv").err
+
+
+def test_a_blend_is_described_by_its_shares():
+    linear, deep = mlp([2, 1]), mlp([2, 3, 1], "tanh")
+    members = [(net, net.init(0), weight) for net, weight in [(linear, 0.2), (deep, 1.0), (deep, 0.8)]]
+    described = describe_layers(model_of(members, Encoding(flat=True)))
+    assert described == "a blend of 2 × (2 → 3 tanh → 1) at 90%; 2 → linear → 1 at 10%"

@@ -18,7 +18,7 @@ from agd.model.model import load
 # Each column takes several predictions of all the rows that are used.
 MOST_COLUMNS, MOST_ROWS = 1000, 10_000
 # The name of each measure, and of the change in it that a column's importance is.
-WORDS = {"r2": ("R²", "Fall in R²"), "log_loss": ("Log-loss", "Rise in log-loss")}
+MEASURES = {"r2": ("R²", "Fall in R²"), "log_loss": ("Log-loss", "Rise in log-loss")}
 
 
 def run(options: CommandOptions) -> int:
@@ -43,7 +43,7 @@ def run(options: CommandOptions) -> int:
     order = np.argsort(-found.means, kind="stable")
     columns = {names[at]: {"importance": found.means[at], "std": found.deviations[at]} for at in order}
     report = {"task": model._encoding.task, found.measure: found.score, "rows": len(y), "columns": columns}
-    measure, change = WORDS[found.measure]
+    measure, change = MEASURES[found.measure]
     title = f"{change} when a column is shuffled"
     heading = f"{measure} {found.score:.4f} on {len(y):,} rows. {title}, over {REPEATS} shuffles:"
     lines = [f"{each['importance']:9.4f} ± {each['std']:.4f}  {name!r}" for name, each in columns.items()]
@@ -74,6 +74,8 @@ def _rows(reader: BatchReader) -> tuple[NDArray[np.float64], NDArray[Any]]:
         raise ValueError(
             f"{reader.options.data} has {scorable} that the model can score; shuffling needs two"
         )
+    if classes is None and (y == y[0]).all():
+        raise ValueError(f"the target is the same in every row of {reader.options.data}, so it has no R²")
     if len(rows) > MOST_ROWS:
         notes.append(f"Using {MOST_ROWS:,} of the {len(rows):,} rows, drawn at random.")
         rows = np.sort(np.random.default_rng(0).choice(rows, MOST_ROWS, replace=False))

@@ -1,7 +1,7 @@
 """Describing a model, for `agd info MODEL` and at the end of a fit."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from agd.cli.report.data_summary import column_lines, describe_columns
@@ -56,12 +56,21 @@ def summarise(path: str) -> tuple[dict[str, Any], list[str]]:
 
 
 def describe_layers(model: Model) -> str:
-    """Return the model's networks as --hidden would give them, between their inputs and outputs."""
-    counts = Counter(_describe_member(member) for member in model._members if member.weight)
-    counts.update(f"{kriging.profile} kriging" for kriging in model._krigings)
-    if counts.total() == 1:
-        return next(iter(counts))
-    return f"the average of {' and '.join(f'{count} × ({net})' for net, count in counts.items())}"
+    """Return each kind of member with its share, the greatest first. Layers are as --hidden gives them."""
+    weights = defaultdict(list)
+    for member in model._members:
+        if member.weight:
+            weights[_describe_member(member)].append(member.weight)
+    for kriging in model._krigings:
+        weights[f"{kriging.profile} kriging"].append(kriging.weight)
+    total = sum(map(sum, weights.values()))
+    names = {kind: kind if len(own) == 1 else f"{len(own)} × ({kind})" for kind, own in weights.items()}
+    kinds = sorted(weights, key=lambda kind: -sum(weights[kind]))
+    if len(kinds) > 1:
+        parts = [f"{names[kind]} at {sum(weights[kind]) / total:.0%}" for kind in kinds]
+        return f"a blend of {'; '.join(parts)}"
+    [kind] = kinds
+    return kind if len(weights[kind]) == 1 else f"the average of {names[kind]}"
 
 
 def _describe_member(member: Member) -> str:
