@@ -23,11 +23,15 @@ class Bounds:
     upper: Any = math.inf
 
 
+def from_scipy(bounds: Any) -> Any:
+    """Return SciPy's `Bounds` as ours, and any other bounds as they are."""
+    return Bounds(bounds.lb, bounds.ub) if hasattr(bounds, "lb") and hasattr(bounds, "ub") else bounds
+
+
 class Box:
     def __init__(self, bounds: Any, space: Space) -> None:
         self.xp = space.xp
-        if hasattr(bounds, "lb") and hasattr(bounds, "ub"):  # SciPy's Bounds
-            bounds = Bounds(bounds.lb, bounds.ub)
+        bounds = from_scipy(bounds)
         if not isinstance(bounds, Bounds):
             bounds = _from_pairs(bounds, space)
         self.lower = _flat("lower", bounds.lower, -math.inf, space)

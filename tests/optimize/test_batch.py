@@ -6,14 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 import agd
-from agd.optimize import Options
-from agd.optimize.batch.criteria import Criteria
-from agd.optimize.batch.descent import BatchDescent, Gradients
-from agd.optimize.batch.directions import BatchLBFGS
-from agd.optimize.batch.layout import Layout
-from agd.optimize.batch.lockstep import Lockstep, Points
-from agd.optimize.batch.region import Limits
-from agd.optimize.batch.tally import Tally
 from agd.optimize.checks import detached
 from tests.conftest import load_backend
 from tests.optimize.batches import (
@@ -179,23 +171,3 @@ def test_many_variables_are_verified_one_problem_at_a_time():
     result = minimize(bowl, np.zeros((3, 40)), (centres,), True)
     assert result.success.all()
     assert_allclose(result.x, centres, rtol=1e-6)
-
-
-def test_lockstep_takes_any_objective_and_a_limit_for_each_problem():
-    x0, a, minima = valleys(4)
-
-    class Valleys:
-        has_derivatives = True
-
-        def values_and_gradients(self, x, rows):
-            return valley(x, a[rows]), valley_gradient(x, a[rows])
-
-    layout, tally = Layout(x0[0]), Tally(4, [2, 500, 3, 500])
-    stepper = BatchDescent(
-        Gradients(Valleys(), layout, tally, 0), Criteria(layout, None), BatchLBFGS(layout, 5), None
-    )
-    region = Limits(Options(), x0, least_squares=False, has_jac=True).region(x0, slice(None))
-    run = Lockstep(stepper, layout, tally, Points(x0), region, np.arange(4))
-    run.finish(lambda running: None)
-    assert tally.nit[::2].tolist() == [2, 3]
-    assert_allclose(run.points().x[1::2], minima[1::2], rtol=1e-6)

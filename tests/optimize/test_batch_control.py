@@ -235,3 +235,10 @@ def test_bad_input(problems, options, message):
     given = {"fun": fun, "x0": x0, "args": (data,), **options}
     with pytest.raises(ValueError, match=message):
         solve(given.pop("fun"), **given)
+
+
+def test_a_polars_frame_in_args_is_cut_like_an_array():
+    polars = pytest.importorskip("polars")
+    centres = polars.DataFrame({"centre": [1.0, 2.0, 3.0]})
+    result = agd.minimize(lambda x, a: ((x - a) ** 2).sum(axis=1), np.zeros((3, 1)), args=centres, batch=True)
+    np.testing.assert_allclose(result.x, [[1], [2], [3]])

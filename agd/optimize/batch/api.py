@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
+from array_api_compat import is_array_api_obj
 from numpy.typing import NDArray
 
 from agd.arrays import to_host
@@ -88,7 +89,7 @@ def _checked(x0: Any, args: tuple, options: Options) -> tuple[Layout, NDArray[np
     start = checked_start(x0)
     if start.ndim != 2:
         raise ValueError(f"with batch=True x0 must be (problems, variables), got shape {tuple(start.shape)}")
-    args = tuple(np.asarray(arg) if hasattr(arg, "iloc") else arg for arg in args)
+    args = tuple(np.asarray(arg) if _is_table(arg) else arg for arg in args)
     for position, arg in enumerate(args):
         if is_cut(arg) and arg.shape[0] != start.shape[0]:
             raise ValueError(
@@ -98,3 +99,8 @@ def _checked(x0: Any, args: tuple, options: Options) -> tuple[Layout, NDArray[np
             )
     layout = Layout(checked_start(start[0, :]))
     return layout, start if isinstance(start, np.ndarray) else np.array(to_host(start)), args
+
+
+def _is_table(arg: Any) -> bool:
+    """Return whether this is a frame or a series, of pandas or polars, which indexes in its own way."""
+    return is_cut(arg) and hasattr(arg, "__array__") and not is_array_api_obj(arg)

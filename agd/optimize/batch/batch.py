@@ -147,7 +147,7 @@ class BatchRun:
             options,
             method=options.method if self.family.is_least_squares else _method(options, self.family.name),
             **self.limits.options_of(self.family.objective.offset + row, self.layout),
-            max_iter=int(tally.max_iter[row] - tally.nit[row]),
+            max_iter=tally.max_iter - int(tally.nit[row]),
             max_evals=options.max_evals and options.max_evals - int(tally.nfev[row]),
             max_time=options.max_time and max(options.max_time - self.budget.elapsed(), 0.0),
             progress=False,

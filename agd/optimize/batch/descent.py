@@ -11,7 +11,7 @@ from agd.optimize.batch.differences import derivatives, stencil
 from agd.optimize.batch.directions import Curvature
 from agd.optimize.batch.layout import FIRST, Layout, Rows
 from agd.optimize.batch.lockstep import Events, Points
-from agd.optimize.batch.objectives import BatchObjective
+from agd.optimize.batch.objectives import BatchFunction
 from agd.optimize.batch.region import Region
 from agd.optimize.batch.tally import Tally
 from agd.optimize.searches.backtracking import Backtracking
@@ -22,7 +22,7 @@ from agd.optimize.searches.interpolation import SUFFICIENT_DECREASE
 class Gradients:
     """An objective's gradients, or else central differences with steps of this `share` of the sizes."""
 
-    def __init__(self, objective: BatchObjective, layout: Layout, tally: Tally, share: float) -> None:
+    def __init__(self, objective: BatchFunction, layout: Layout, tally: Tally, share: float) -> None:
         self.objective = objective
         self.layout = layout
         self.tally = tally

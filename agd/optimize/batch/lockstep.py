@@ -50,7 +50,7 @@ class Stepper(Protocol):
 class Lockstep:
     """One run of some problems, each of which leaves when it has a status, settles, stalls or takes too long.
 
-    Those that leave without a status in the tally are the caller's to judge.
+    Those that leave without a status in the tally are the caller's to verify.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Lockstep:
         # the positions and points of those that have left.
         self.standing: tuple[Any, Rows, list[tuple[Rows, Points]]] = state, np.arange(len(rows)), []
 
-    def finish(self, pause: Callable[[int], None], patience: float = np.inf) -> None:
+    def finish(self, pause: Callable[[int], None], patience: float) -> None:
         """Run for at most `patience` rounds. `pause` is told between them how many problems are running."""
         rounds = 0
         while running := self._dismiss():

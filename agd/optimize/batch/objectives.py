@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -12,20 +12,6 @@ from agd.arrays.chunks import take_rows
 from agd.optimize.batch.jax_calls import JaxCalls
 from agd.optimize.batch.layout import Layout, Rows
 from agd.optimize.objectives.function import checked_pair, own_copy
-
-
-class BatchObjective(Protocol):
-    """All that `minimize`'s methods need."""
-
-    @property
-    def has_derivatives(self) -> bool:
-        """False leaves gradients to finite differences."""
-
-    def values(self, x: Array, rows: Rows) -> Array:
-        """Return f, (k,)."""
-
-    def values_and_gradients(self, x: Array, rows: Rows) -> tuple[Array, Array]:
-        """Return f and its gradient, (k, n)."""
 
 
 class UserFunction:
@@ -66,9 +52,9 @@ class UserFunction:
         """Return the function and `jac` of one problem, as the ordinary solver takes them."""
         args = self.arguments(np.array([row]))
         fun = of_one(partial(self.invoke, self.tape or self.fun), args)
-        return fun, of_one(partial(self.invoke, self.jac), args) if callable(
-            self.jac
-        ) else self.has_derivatives
+        if callable(self.jac):
+            return fun, of_one(partial(self.invoke, self.jac), args)
+        return fun, self.has_derivatives
 
     def copy(self, x: Array) -> Array:
         return self.layout.xp.asarray(x, copy=True)
@@ -107,6 +93,8 @@ def is_cut(arg: Any) -> bool:
 
 
 class BatchFunction(UserFunction):
+    """The function of `minimize`: its values are (k,), and its gradients (k, n)."""
+
     # Differences call the function many times on the same rows, whose arguments are gathered once.
     gathered: tuple[Rows, list[Any]] | None = None
 

@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from agd.arrays import Array, Namespace, to_host
 from agd.optimize.batch.layout import Layout
-from agd.optimize.bounds import Bounds, Box, checked_diff_step, is_blocked, per_variable, refuse_ambiguous
+from agd.optimize.bounds import (
+    Bounds,
+    Box,
+    checked_diff_step,
+    from_scipy,
+    is_blocked,
+    per_variable,
+    refuse_ambiguous,
+)
 from agd.optimize.checks import detached
 from agd.optimize.options import Options
 from agd.optimize.space import Space, spans_of
@@ -84,8 +92,7 @@ class Limits:
 
     def _box(self, bounds: Any) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
         shape = self.shape[1:]
-        if hasattr(bounds, "lb") and hasattr(bounds, "ub"):  # SciPy's Bounds
-            bounds = Bounds(bounds.lb, bounds.ub)
+        bounds = from_scipy(bounds)
         if isinstance(bounds, Bounds):
             bounds = Bounds(on_host(bounds.lower), on_host(bounds.upper))
             ends = self._fitting("bounds.lower", bounds.lower), self._fitting("bounds.upper", bounds.upper)

@@ -1,7 +1,6 @@
 """Each problem's counts, limits and status. They live on the host, which decides who stays in the batch."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +22,11 @@ def is_success(codes: NDArray[np.int8]) -> NDArray[np.bool_]:
 
 
 class Tally:
-    """`max_iter` is a number, or an array with a limit for each problem."""
-
-    def __init__(self, problems: int, max_iter: Any, max_evals: int | None = None) -> None:
+    def __init__(self, problems: int, max_iter: int, max_evals: int | None) -> None:
         self.nit = np.zeros(problems, np.int64)
         self.nfev = np.zeros(problems, np.int64)
         self.codes = np.full(problems, UNDECIDED, np.int8)
-        self.max_iter = np.broadcast_to(max_iter, problems)
+        self.max_iter = max_iter
         self.max_evals = math.inf if max_evals is None else max_evals
 
     def undecided(self) -> Rows:
@@ -41,7 +38,7 @@ class Tally:
             self.codes[rows[self.codes[rows] == UNDECIDED]] = code(status)
 
     def may_step(self, rows: Rows) -> NDArray[np.bool_]:
-        return self.nit[rows] < self.max_iter[rows]
+        return self.nit[rows] < self.max_iter
 
     def require_iteration(self, rows: Rows) -> None:
         self.decide(rows[~self.may_step(rows)], Status.MAX_ITER)
