@@ -43,11 +43,11 @@ class CurveInputs(NamedTuple):
 
 
 def single_inputs(xdata: Any, like: Array) -> CurveInputs:
-    """Return lists, tuples and arrays as an array of floats, and all else as it is, as SciPy does."""
+    """Return lists, tuples and arrays as an array of floats, as SciPy does, and all else in its own type."""
     is_array = isinstance(xdata, list | tuple | range | np.ndarray) or is_foreign(xdata)
-    return CurveInputs(
-        _converted(xdata, like) if is_array or (is_foreign(like) and is_series(xdata)) else xdata
-    )
+    if is_array or (is_foreign(like) and is_series(xdata)):
+        return CurveInputs(_converted(xdata, like))
+    return CurveInputs(_widened(xdata))
 
 
 def batch_inputs(xdata: Any, like: Array, leading: tuple[int, ...], points: int | None = None) -> CurveInputs:
@@ -103,6 +103,24 @@ def is_real_array(values: Any) -> bool:
     if isinstance(values, np.ndarray):
         return values.dtype.kind == "f"
     return is_foreign(values) and array_namespace(values).isdtype(values.dtype, "real floating")
+
+
+def _widened(xdata: Any) -> Any:
+    """Return a series or a frame in 64 bits, since -x wraps if x is unsigned and float32 is noisy."""
+    if is_series(xdata):
+        return xdata.astype(wide) if (wide := _wider(xdata.dtype)) else xdata
+    if hasattr(xdata, "iloc"):
+        return xdata.astype({name: wide for name, dtype in xdata.dtypes.items() if (wide := _wider(dtype))})
+    return xdata
+
+
+def _wider(dtype: Any) -> type | None:
+    """Return the type to compute in, for one of NumPy's. Integers stay so, since f may index by them."""
+    if not isinstance(dtype, np.dtype):
+        return None
+    if dtype.kind == "u":
+        return np.int64
+    return {"i": np.int64, "f": np.float64}.get(dtype.kind) if dtype.itemsize < 8 else None
 
 
 def _converted(values: Any, like: Array) -> Any:

@@ -1,7 +1,7 @@
 """A fit's start, bounds and fixed parameters, as arrays on the host: (n,), or (problems, n) in a batch."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, ValuesView
+from collections.abc import Callable, Iterable, Mapping, Sequence, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from agd.curves.conversion import broadcasts, host_numbers
 from agd.curves.model import CurveModel, Signature, listed, require_known
 from agd.optimize import Bounds
+from agd.optimize.bounds import from_scipy
 
 Floats = NDArray[np.floating]
 BOUNDS_FORMS = "(lowers, uppers), a dict of (lower, upper) pairs by name, or agd.Bounds"
@@ -49,7 +50,7 @@ def model_of(function: Callable, p0: Any, leading: tuple[int, ...]) -> CurveMode
     signature = Signature(function)
     if p0 is None:
         return signature.model()
-    if isinstance(p0, Mapping):
+    if isinstance(p0 := _by_label(p0, signature.named), Mapping):
         return signature.model_with(p0)
     return signature.model_of_size(_table("p0", p0, leading).shape[-1])
 
@@ -57,6 +58,7 @@ def model_of(function: Callable, p0: Any, leading: tuple[int, ...]) -> CurveMode
 def parameters_of(
     names: tuple[str, ...], p0: Any, bounds: Any, fixed: Any, leading: tuple[int, ...], dtype: type
 ) -> Parameters:
+    p0 = _by_label(p0, names)
     lower, upper = _ends(bounds, names, leading)
     default = 1.0 if bounds is None else _inside(lower, upper)
     start = by_parameter("p0", p0, default, names, leading)
@@ -87,7 +89,7 @@ def by_parameter(
     """Return a value for each parameter from None, one number, a sequence or a dict by name."""
     if given is None:
         return np.zeros(len(names)) + default
-    if isinstance(given, Mapping):
+    if isinstance(given := _by_label(given, names), Mapping):
         require_known(argument, given, names)
         table = _columns(argument, [given.get(name) for name in names], leading)
         is_given = np.array([given.get(name) is not None for name in names])
@@ -100,14 +102,18 @@ def by_parameter(
     return table + np.zeros(len(names))
 
 
+def _by_label(given: Any, names: Sequence[str]) -> Any:
+    """Return a series or a frame that is labelled by the parameters' names as a dict, and else `given`."""
+    if hasattr(given, "iloc") and len(labels := given.keys()) and all(label in names for label in labels):
+        return dict(given.items())
+    return given
+
+
 def _table(argument: str, given: Any, leading: tuple[int, ...]) -> Floats:
     """Return values whose last axis is the parameters'. A list may have an array for each parameter."""
     given = list(given) if isinstance(given, ValuesView) else given
-    if leading and isinstance(given, list | tuple):
-        shapes = {tuple(np.shape(value)) for value in given}
-        is_rows = len(given) == leading[0] and len(shapes) == 1 and len(min(shapes)) == len(leading)
-        if given and not is_rows:
-            return _columns(argument, given, leading)
+    if leading and isinstance(given, list | tuple) and given and not _is_rows(argument, given, leading):
+        return _columns(argument, given, leading)
     table = host_numbers(argument, given).astype(np.float64, copy=False)
     if not leading or table.ndim <= 1:
         return table.reshape(-1)
@@ -115,6 +121,19 @@ def _table(argument: str, given: Any, leading: tuple[int, ...]) -> Floats:
         expected = ", ".join(map(str, (*leading, "parameters")))
         raise ValueError(f"{argument} must have shape (parameters,) or ({expected}), got {table.shape}")
     return np.broadcast_to(table, (*leading, table.shape[-1])).reshape(math.prod(leading), -1)
+
+
+def _is_rows(argument: str, items: Sequence[Any], leading: tuple[int, ...]) -> bool:
+    """Return whether a list runs over the problems, as an array would, and not over the parameters."""
+    shape, *others = {tuple(np.shape(item)) for item in items}
+    if others or not shape or len(items) != leading[0] or not broadcasts(shape[:-1], leading[1:]):
+        return False
+    if shape == leading and len(items) > 1 and all(hasattr(item, "shape") for item in items):
+        raise ValueError(
+            f"{argument}'s {len(items)} arrays could be one for each curve or one for each parameter; "
+            "give a dict by name, or one array whose last axis is the parameters'"
+        )
+    return True
 
 
 def _columns(argument: str, values: Iterable[Any], leading: tuple[int, ...]) -> Floats:
@@ -148,10 +167,8 @@ def _check_ends(lower: Floats, upper: Floats, names: tuple[str, ...]) -> None:
 
 
 def _lowers_and_uppers(bounds: Any) -> tuple[Any, Any]:
-    if isinstance(bounds, Bounds):
+    if isinstance(bounds := from_scipy(bounds), Bounds):
         return bounds.lower, bounds.upper
-    if hasattr(bounds, "lb") and hasattr(bounds, "ub"):  # SciPy's Bounds
-        return bounds.lb, bounds.ub
     try:
         if not isinstance(bounds, Mapping):
             lowers, uppers = bounds

@@ -58,7 +58,7 @@ class CurveFit:
     @cached_property
     def covariance(self) -> Array:
         """(..., parameters, parameters). One that is undetermined or on a bound has an infinite variance."""
-        return self._exported(self._statistics.covariance, copy=False)
+        return self._exported(self._statistics.covariance)
 
     @cached_property
     def stderr(self) -> Array:
@@ -226,14 +226,13 @@ class CurveFit:
         """Return `popt, pcov`. Code that unpacks reads no message, so what is wrong must show otherwise."""
         if not self._data.leading and not self.success:
             raise RuntimeError(f"Optimal parameters not found: {self.message}")
-        if self._data.leading:
-            popt = np.where(self._statistics.success[..., None], self._host_x, math.nan)
-            return self._exported(popt), self.covariance
-        if self._doubts:
+        if not self._data.leading and self._doubts:
             from scipy.optimize import OptimizeWarning
 
             warnings.warn("; ".join(self._doubts), OptimizeWarning, stacklevel=3)
-        return self.x, self.covariance
+        popt = np.where(self._statistics.success[..., None], self._host_x, math.nan)
+        # Copies, since such code often scales pcov in place.
+        return self._exported(popt), self._exported(self._statistics.covariance)
 
     def _curve(self, inputs: CurveInputs, p: Floats | None = None) -> Floats:
         """Return f on the host, with a constant spread over the points of an x of one variable."""
@@ -261,6 +260,6 @@ class CurveFit:
         array = host_numbers("the result", values).reshape(self._data.leading)
         return self._exported(array) if self._data.leading else array.item()
 
-    def _exported(self, array: Any, copy: bool = True) -> Array:
+    def _exported(self, array: Any) -> Array:
         with current_device(self._data.like):
-            return uploaded(np.array(array, copy=copy), self._data.like)
+            return uploaded(np.array(array), self._data.like)

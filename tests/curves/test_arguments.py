@@ -189,3 +189,31 @@ def test_wrong_values(options, message):
 def test_wrong_types(options, message):
     with pytest.raises(TypeError, match=message):
         agd.curve_fit(**{"f": plain, "xdata": T, "ydata": Y, **options})
+
+
+def test_labelled_values_go_by_name_in_any_order():
+    start = pd.Series({"c": 0.5, "a": 3.0, "tau": 2.0})
+    uppers = pd.Series({"tau": 1.5, "a": 9.0, "c": 9.0})
+    fit = agd.curve_fit(plain, T, Y, start, fixed="c", bounds=(0, uppers))
+    assert (fit.params["c"], fit.params["tau"]) == (0.5, 1.5)
+    starts = pd.DataFrame({"c": [0.4, 0.6], "a": 3.0, "tau": 2.0})
+    assert agd.curve_fit(plain, T, [Y, Y], starts, fixed="c", batch=True).params["c"].tolist() == [0.4, 0.6]
+    assert agd.curve_fit(plain, T, Y, pd.Series(TRUTH), fixed="c").params["c"] == 0.5
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint64", "float32"])
+def test_narrow_or_unsigned_pandas_columns_fit_as_an_array_does(dtype):
+    steps = np.arange(T.size)
+    expected, frame = agd.curve_fit(plain, steps, Y), pd.DataFrame({"t": steps}, dtype=dtype)
+    assert_array_equal(agd.curve_fit(plain, frame.t, Y).x, expected.x)
+    assert_array_equal(agd.curve_fit(lambda x, *p: plain(x.t, *p), frame, Y, [1, 1, 1]).x, expected.x)
+
+
+def test_changing_popt_and_pcov_leaves_the_fit_alone():
+    fit, untouched = agd.curve_fit(plain, T, Y), agd.curve_fit(plain, T, Y)
+    popt, pcov = fit
+    popt *= 2
+    pcov *= 4
+    assert_array_equal(fit.x, untouched.x)
+    assert_array_equal(fit.covariance, untouched.covariance)
+    assert_array_equal(fit.stderr, untouched.stderr)

@@ -234,3 +234,11 @@ def test_select_takes_one_fit(index):
 def test_a_frame_with_a_column_for_each_curve_is_told_to_transpose():
     with pytest.raises(ValueError, match="so transpose it"):
         agd.curve_fit(decay, T, pd.DataFrame(decays(4).T), batch=True)
+
+
+def test_as_many_curves_as_parameters():
+    maps = [np.full((3, 2), value) for value in TRUTH]
+    assert_array_equal(agd.curve_fit(decay, T, decays(3, 2), maps, batch=True, max_iter=0).x[2, 1], TRUTH)
+    assert_array_equal(agd.curve_fit(decay, T, decays(3), [TRUTH] * 3, batch=True, max_iter=0).x[2], TRUTH)
+    with pytest.raises(ValueError, match="one for each curve or one for each parameter"):
+        agd.curve_fit(decay, T, decays(3), [each[:, 0] for each in maps], batch=True)

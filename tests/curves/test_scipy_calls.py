@@ -142,8 +142,8 @@ def test_start_is_scipys():
 
 def test_indexing():
     fit = agd.curve_fit(plain, T, Y)
-    assert fit[0] is fit.x
-    assert fit[-1] is fit[:2][1] is fit.covariance
+    assert fit[0].tolist() == fit.x.tolist()
+    assert fit[-1].tolist() == fit[:2][1].tolist() == fit.covariance.tolist()
 
 
 @pytest.mark.parametrize(
