@@ -31,7 +31,7 @@ from agd.training.checkpoint.checkpoint_file import CheckpointFile
 from agd.training.checkpoint.checkpointer import Checkpointer
 from agd.training.error_bars import with_error_bars
 from agd.training.evidence import choice
-from agd.training.evidence.fit import EvidenceFit
+from agd.training.evidence.fit import EvidenceFit, without_kernels
 from agd.training.search import ensemble, plan
 from agd.training.search.blending import Share
 from agd.training.search.candidate import Candidate, FitContext, is_linear
@@ -77,7 +77,8 @@ def fit(
         warm_start.check_space(init, space, count, dataset.has_gradients)
     with current_device(dataset.source.like):
         by_evidence = choice.goes_by_evidence(space, dataset, loss, C, options, count, init)
-        dataset.check(space if isinstance(space, Network) else space.networks(rows=0)[0], loss)
+        checked = without_kernels(dataset) if by_evidence else dataset
+        checked.check(space if isinstance(space, Network) else space.networks(rows=0)[0], loss)
         gpu.prepare(space, dataset, loss, options)
         if options.max_time is not None and dataset.source.is_local and not by_evidence:
             # So that none of the time goes on it.

@@ -97,7 +97,7 @@ def _is_default(
     targets, shape = dataset.encoding.targets, dataset.shape
     inputs = shape.input_shape[0]
     outnumbers_inputs = equations > shape.outputs * inputs * (1 if inputs <= FEW_INPUTS else ROWS_PER_INPUT)
-    return outnumbers_inputs and targets is not None and bool(targets.deviation.all())
+    return outnumbers_inputs and targets is not None and bool(targets.deviation.any())
 
 
 def has_kriging(space: SearchSpace | Network, dataset: Dataset) -> bool:

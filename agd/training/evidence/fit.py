@@ -9,6 +9,7 @@ import numpy as np
 
 from agd.arrays import Array, from_host
 from agd.arrays.checks import compute_dtype, with_dtype
+from agd.data.dataset import Dataset
 from agd.data.encoding.moments import Numbers
 from agd.data.local import LocalSource
 from agd.model.error_bars.posterior import Posterior
@@ -230,6 +231,12 @@ class EvidenceFit:
         if result.status is Status.MAX_ITER and budget.options.max_iter is None:
             return replace(result, message=f"stopped early, after {result.nit} iterations on the evidence")
         return result
+
+
+def without_kernels(dataset: Dataset) -> Dataset:
+    """Return the dataset on the array backend, so that checking its rows waits for no compiler."""
+    assert isinstance(dataset.source, LocalSource)
+    return replace(dataset, source=dataset.source.without_kernels())
 
 
 def _keep_freed_memory() -> None:

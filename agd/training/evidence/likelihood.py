@@ -70,6 +70,8 @@ class Likelihood:
         X, _, _, weights = observations.first(rows)
         self.design = Design(from_host(X, like), weights, self.targets.equations)
         self.rows, inputs = X.shape
+        self.varies = from_host(self.targets.varies, like)
+        self.varying_outputs = int(self.targets.varies.sum())
         counts = [inputs, inputs, inputs, 1, 2]
         self.size = sum(counts)
         # A typical pair of rows is then well correlated, however many inputs there are.
@@ -100,7 +102,7 @@ class Likelihood:
             return math.inf, xp.zeros_like(parameters)
         scaled = solution / xp.sqrt(variances)
         in_kernel, in_nuggets = _in_parameters(
-            covariance, (solution.shape[1] * inverse(W) - scaled @ scaled.T) / 2
+            covariance, (self.varying_outputs * inverse(W) - scaled @ scaled.T) / 2
         )
         above, below = (self.targets.latent(float(parameters[-3]) + step) for step in (BEND_STEP, -BEND_STEP))
         rise = xp.sum(solution / variances * from_host(above.values - below.values, solution))
@@ -110,7 +112,6 @@ class Likelihood:
 
     def conditioned(self, parameters: Array) -> Conditioned:
         xp, latent = self.xp, self.targets.latent(float(parameters[-3]))
-        count, outputs = latent.values.shape
         covariance = Covariance(
             Kernel.of(self.profile, parameters[:-3]), xp.exp(parameters[-2:]), self.design
         )
@@ -118,8 +119,10 @@ class Likelihood:
         whitened = W @ from_host(latent.values, W)
         variances = xp.mean(whitened * whitened, axis=0) + LEAST_VARIANCE
         offsets = self._offsets(parameters)
-        twice = count * xp.sum(1 + xp.log(variances)) + offsets @ self.precision @ offsets
-        value = float(twice) / 2 + outputs * half_log_determinant(W) - latent.log_jacobian
+        twice = (
+            len(latent.values) * (self.varies @ (1 + xp.log(variances))) + offsets @ self.precision @ offsets
+        )
+        value = float(twice) / 2 + self.varying_outputs * half_log_determinant(W) - latent.log_jacobian
         return Conditioned(covariance, W, latent, W.T @ whitened, variances, value)
 
     def noise_share(self, parameters: Array) -> float:

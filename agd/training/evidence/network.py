@@ -57,13 +57,17 @@ class NetworkEvidence:
         self.gradients = None if gradients is None else from_host(gradients, like)
         terms = y if gradients is None else np.hstack([y, gradients.reshape(self.rows, -1)])
         self.counts = (~np.isnan(terms)).sum(axis=0)
+        varies = observations.varies
+        varies = varies if gradients is None else np.append(varies, varies.repeat(X.shape[1]))
+        # A constant output keeps plenty of noise, or the other outputs would give way to it.
+        self.least_noises = np.where(varies, LEAST_NOISE, 1.0)
         self.groups, self.usual_priors = _groups(net)
 
     def cold_start(self, seed: int, noise: float) -> Array:
         """Return a solve's first vector, with weights drawn from the prior and outputs near 0."""
         theta = np.random.default_rng(seed).normal(size=self.size) * np.sqrt(self.usual_priors[self.groups])
         theta[-self.net._shapes[-1].size :] *= 0.1
-        variances = Variances(self.usual_priors, np.full(len(self.counts), noise))
+        variances = Variances(self.usual_priors, np.maximum(noise, self.least_noises))
         return self.packed(from_host(theta, self.X), variances)
 
     def warm_start(self, theta: Numbers) -> Array:
@@ -73,7 +77,7 @@ class NetworkEvidence:
         noises = np.square(to_host(self.residuals(weights))).mean(axis=0)
         # New rows may show an effect of an input that the earlier fit had switched off.
         priors = np.maximum(squares, self.usual_priors / 100)
-        return self.packed(weights, Variances(priors, np.maximum(noises, LEAST_NOISE)))
+        return self.packed(weights, Variances(priors, np.maximum(noises, self.least_noises)))
 
     def packed(self, theta: Array, variances: Variances) -> Array:
         return self.xp.concat([theta, from_host(np.log(np.concatenate(variances)), theta)])
@@ -115,7 +119,7 @@ class NetworkEvidence:
         squares = noises * np.square(to_host(at.residuals)).reshape(self.rows, -1).sum(axis=0)
         wanted = squares / np.maximum(self.counts - leverages.reshape(self.rows, -1).sum(axis=0), 1e-3)
         noises = np.clip(wanted, noises / NOISE_CHANGE, noises * NOISE_CHANGE)
-        return Variances(priors, np.maximum(noises, LEAST_NOISE))
+        return Variances(priors, np.maximum(noises, self.least_noises))
 
     def posterior(self, vector: Array) -> tuple[Linearised, float, Numbers]:
         """Return the posterior, its −log evidence, and its error at each row when that row is left out."""

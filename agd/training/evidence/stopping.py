@@ -42,10 +42,10 @@ class Stopping(NamedTuple):
         if rise(self.patience) < gain:
             raise stop_early(f"the log evidence rose by less than {gain:.2g} in {self.patience} iterations")
         if rise(OVERFITTED_PATIENCE) < gain and values[-1] > bests[-1] + OVERFITTED:
-            raise stop_early(f"the log evidence fell by more than {OVERFITTED:g} from its best")
+            raise stop_early(f"the log evidence is past its peak by more than {OVERFITTED:g}")
         remaining = self.limit + 1 - len(values)
         if remaining > 0 and bests[-1] - remaining * rise(self.window) / self.window > self.needed:
-            raise stop_early("the evidence is too far behind another member's to earn a weight")
+            raise stop_early("another member of the model fits far better")
 
 
 def stop_early(reason: str) -> Stop:

@@ -28,11 +28,11 @@ class Targets:
     """The values and known slopes of the first `rows` observations. A slope must be known for all outputs."""
 
     def __init__(self, observations: Observations, rows: int) -> None:
-        y = observations.y
+        y, self.varies = observations.y, observations.varies
         self.low, high = y.min(axis=0), y.max(axis=0)
         self.span = np.where(high > self.low, high - self.low, 1.0)
         # Rows that share an extreme, as at a limit, would have a density that only a bend makes infinite.
-        self.may_bend = all((y == extreme).sum(axis=0).max() == 1 for extreme in (self.low, high))
+        self.may_bend = all(((y == end).sum(axis=0)[self.varies] == 1).all() for end in (self.low, high))
         _, y, gradients, _ = observations.first(rows)
         self.shares = (y - self.low) / self.span
         terms = y if gradients is None else np.concatenate([y, *gradients.transpose(2, 0, 1)])
@@ -51,5 +51,5 @@ class Targets:
         rates = self.span * bend / (2 * math.sinh(HALF_RANGE * bend))
         offsets = self.low - rates * math.expm1(-HALF_RANGE * bend) / bend
         link = Link(levels, rates, np.full(len(rates), bend), offsets)
-        latent = np.concatenate([values - levels, self.slopes * stretches[len(values) :]])
-        return Latent(latent, float(np.log(stretches).sum()), link)
+        latent = np.concatenate([values - levels, self.slopes * stretches[len(values) :]]) * self.varies
+        return Latent(latent, float(np.log(stretches[:, self.varies]).sum()), link)

@@ -40,7 +40,8 @@ def shares(members: Sequence[Scored], observations: Observations) -> list[float]
     squares = np.array([np.average(np.square(each.errors), 0, observations.weights) for each in members])
     # A member that fits a row exactly may have no error there that can be told.
     squares = np.clip(np.nan_to_num(squares, nan=math.inf), 1e-300, 1e300)
-    if squares.shape[1] > 1:
+    if squares.shape[1] > 1 and observations.varies.any():
+        squares = squares[:, observations.varies]
         floor = NEGLIGIBLE * squares.min(axis=0).max()
         return _normalised(ERROR_POWER_ALONE * np.log(squares + floor).mean(axis=1)).tolist()
     logarithms = _tempered([member.value for member in members], observations.equations)

@@ -4,11 +4,13 @@ import itertools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import agd
 from agd.model.error_bars.posterior import Posterior
 from agd.training.evidence import candidates, likelihood
+from agd_kernels.cpu.backend import CpuBackend
 from tests.fits import prepare
 
 random = np.random.default_rng(0)
@@ -136,6 +138,51 @@ def test_repeated_runs_with_a_category_go_by_the_evidence(brief):
     runs = pd.DataFrame(X, columns=["a", "b", "c"]).assign(alloy=np.resize(["steel", "brass"], len(X)))
     fitted = regressor().fit(pd.concat([runs] * 3), np.tile(Y, 3))
     assert isinstance(fitted.model_._error_bars, Posterior)
+
+
+def test_runs_that_were_written_again_with_fewer_digits_are_copies(default):
+    rows, y = (np.concatenate([each, np.char.mod("%.7g", each).astype(float)]) for each in (X, Y))
+    twice = regressor().fit(rows, y)
+    assert len(twice.model_._krigings[0].processes[0].design.X) == 25
+    assert error_of(twice) < 1.2 * error_of(default)
+
+
+def test_copies_of_a_run_pool_the_gradients_that_they_know(brief):
+    whole = slopes(X[:8])
+    halves = [np.where(is_known, whole, np.nan) for is_known in ([1, 0, 1], [0, 1, 1])]
+    apart = regressor().fit(np.tile(X[:8], (2, 1)), np.tile(Y[:8], 2), gradients=np.vstack(halves))
+    expected = regressor().fit(X[:8], Y[:8], gradients=whole).predict(X[:8] * 1.01)
+    np.testing.assert_allclose(apart.predict(X[:8] * 1.01), expected, rtol=1e-4)
+
+
+def test_replicates_with_few_distinct_targets_each_count(brief):
+    levels = np.repeat([0.0, 1, 2], 60)[:, None]
+    y = 1.0 * (np.tile(np.arange(60), 3) < 6 + 12 * levels[:, 0])
+    np.testing.assert_allclose(regressor().fit(levels, y).predict(levels[::60]), [0.1, 0.3, 0.5], atol=0.04)
+
+
+def test_a_frame_of_gradients_goes_by_its_names(brief):
+    rows, gradients = (pd.DataFrame(each, columns=["a", "b", "c"]) for each in (X[:8], slopes(X[:8])))
+    first, second = (
+        regressor().fit(rows, Y[:8], gradients=each) for each in (gradients, gradients[["c", "a", "b"]])
+    )
+    np.testing.assert_array_equal(first.predict(rows), second.predict(rows))
+
+
+def test_a_fit_compiles_no_kernels_and_still_checks_its_rows(brief, monkeypatch):
+    monkeypatch.delattr(CpuBackend, "evaluator")
+    assert went_by_evidence(regressor().fit(X, Y).model_)
+    with pytest.raises(ValueError, match="gradients holds infinity"):
+        regressor().fit(X, Y, gradients=np.full(X.shape, np.inf))
+
+
+@pytest.mark.parametrize("constants", [1, 6])
+def test_a_constant_output_does_not_spoil_another(default, constants):
+    fitted = regressor().fit(X, np.column_stack([Y, np.full((25, constants), 7.0)]))
+    values = fitted.predict(NEW)
+    assert np.std(values[:, 0] - law(NEW)) < 1.5 * error_of(default) * Y.std()
+    np.testing.assert_array_equal(values[:, 1:], 7)
+    np.testing.assert_array_equal(fitted.predict_std(NEW)[:, 1:], 0)
 
 
 def test_weights_are_copies_and_a_light_row_counts_for_little(brief):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import agd
-from agd.arrays.matrices import half_log_determinant, whitener
+from agd.arrays.matrices import half_log_determinant, inverse, whitener
 from agd.model.error_bars.linearised import Ridge
+from agd.model.kriging import covariance
 from agd.model.kriging.kernel import PROFILES
 from agd.training.evidence.likelihood import Likelihood
 from agd.training.evidence.network import NetworkEvidence
@@ -32,10 +33,11 @@ def differences(function, at):
 
 
 def test_the_whitener_inverts_a_matrix():
-    root = np.random.default_rng(0).normal(size=(130, 150))
+    root = np.random.default_rng(0).normal(size=(230, 280))
     matrix = root @ root.T
     W = whitener(matrix)
-    np.testing.assert_allclose(W @ matrix @ W.T, np.eye(130), atol=1e-11)
+    np.testing.assert_allclose(W @ matrix @ W.T, np.eye(230), atol=1e-11)
+    np.testing.assert_allclose(inverse(W) @ matrix, np.eye(230), atol=1e-11)
     assert half_log_determinant(W) == pytest.approx(np.linalg.slogdet(matrix)[1] / 2)
 
 
@@ -44,6 +46,20 @@ def test_the_gradient_of_the_likelihood(tuned):
     value, gradient = likelihood.value_and_grad(parameters)
     assert value == likelihood.value(parameters)
     np.testing.assert_allclose(gradient, differences(likelihood.value, parameters), atol=1e-5)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_likelihood_does_not_depend_on_its_strips(profile, backend, monkeypatch):
+    def evaluated(asarray):
+        likelihood = Likelihood(profile, Observations(X, Y, None, WEIGHTS), len(X), asarray(X))
+        return likelihood.value_and_grad(likelihood.start() + 0.2)
+
+    value, gradient = evaluated(np.asarray)
+    monkeypatch.setattr(covariance, "STRIP_FACTORS", 40)
+    monkeypatch.setattr(covariance, "DEVICE_STRIP_FACTORS", 40)
+    in_strips = evaluated(backend.asarray)
+    assert in_strips[0] == pytest.approx(value)
+    np.testing.assert_allclose(backend.numpy(in_strips[1]), gradient)
 
 
 def test_the_gradient_of_a_process(tuned):
