@@ -114,13 +114,14 @@ def _widened(xdata: Any) -> Any:
     return xdata
 
 
-def _wider(dtype: Any) -> type | None:
-    """Return the type to compute in, for one of NumPy's. Integers stay so, since f may index by them."""
-    if not isinstance(dtype, np.dtype):
+def _wider(dtype: Any) -> str | None:
+    """Return the dtype to compute in, if it is another. Integers stay so, since f may index by them."""
+    kind, size = getattr(dtype, "kind", None), getattr(dtype, "itemsize", 8)
+    if not (kind == "u" or (kind in ("i", "f") and size < 8)):
         return None
-    if dtype.kind == "u":
-        return np.int64
-    return {"i": np.int64, "f": np.float64}.get(dtype.kind) if dtype.itemsize < 8 else None
+    name = "float64" if kind == "f" else "int64"
+    # pandas' dtypes that allow missing values have capitals.
+    return name if isinstance(dtype, np.dtype) else name.capitalize()
 
 
 def _converted(values: Any, like: Array) -> Any:

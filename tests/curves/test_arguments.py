@@ -201,7 +201,7 @@ def test_labelled_values_go_by_name_in_any_order():
     assert agd.curve_fit(plain, T, Y, pd.Series(TRUTH), fixed="c").params["c"] == 0.5
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "uint64", "float32"])
+@pytest.mark.parametrize("dtype", ["uint8", "uint64", "float32", "UInt8"])
 def test_narrow_or_unsigned_pandas_columns_fit_as_an_array_does(dtype):
     steps = np.arange(T.size)
     expected, frame = agd.curve_fit(plain, steps, Y), pd.DataFrame({"t": steps}, dtype=dtype)
