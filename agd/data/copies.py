@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from agd.arrays import Array, from_host, to_host, widest_float
 from agd.arrays.chunks import spans, take_rows
 from agd.data.hashing import Hashes, joined, mixed
-from agd.data.source import RowBlock, Source
+from agd.data.source import RowBlock, RowNumbers, Source
 
 # Of more rows than this, a sample of about so many is searched. It has all of a row's copies or none.
 SAMPLED_ROWS = 20_000
@@ -69,8 +69,12 @@ def _sample(halves: tuple[Mask, Mask], share: float, block: RowBlock) -> Hashes:
     rows = block.rows_with_weight()
     if share < 1:
         rows = rows[_hashes(block.X)[rows] / 2.0**64 <= share][:SAMPLED_ROWS]
-    X, y = take_rows(block.X, rows), take_rows(block.y, rows)
-    return np.stack([*(_hashes(X, half) for half in halves), _hashes(y)])
+
+    def of_chunk(some: RowNumbers) -> Hashes:
+        X, y = take_rows(block.X, some), take_rows(block.y, some)
+        return np.stack([*(_hashes(X, half) for half in halves), _hashes(y)])
+
+    return np.hstack([of_chunk(rows[span]) for span in spans(block.X, len(rows))])
 
 
 def _hashes(values: Array, columns: Mask | bool = True) -> Hashes:
