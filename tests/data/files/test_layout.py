@@ -21,6 +21,9 @@ def body(separator=","):
 
 CSV = "time,load,strain\n" + body()
 LABELLED = "label,load,y\n" + "".join(f"{'abc'[n % 3]},{n}.5,{n * n % 7}\n" for n in range(12))
+PAIRS = "".join(f"{'abc'[n % 3]},{'uv'[n % 2]}\n" for n in range(12))
+UNIQUE = "".join(f"n{n},{n * n % 7},{'uv'[n % 2]}\n" for n in range(12))
+SITE = "Source,Site,Lat,Lon,Height\nrig,7,51.5,0.1,30\n"
 
 
 @pytest.mark.parametrize(
@@ -28,6 +31,7 @@ LABELLED = "label,load,y\n" + "".join(f"{'abc'[n % 3]},{n}.5,{n * n % 7}\n" for 
     [
         ("time (s)  load (kN)  strain [-]\n", "  ", WITH_UNITS, 0),
         ("time (s) load (kN) strain [-]\n", " ", WITH_UNITS, 0),
+        ("time (s)  load (kN)  strain [-]\n".replace(" ", "\xa0"), "  ", WITH_UNITS, 0),
         ("run time  axial load\tstrain\n", " ", ["run time", "axial load", "strain"], 0),
         ("% Model: beam.mph\n% Nodes: 12\n% time (s)  load (kN)  strain [-]\n", "   ", WITH_UNITS, 1),
         ("# beam test of the north span\n#------\n# time load strain\n", " ", NAMES, 1),
@@ -72,6 +76,8 @@ def test_the_header_is_the_line_of_names_above_the_rows(read, above, separator, 
         "Source: the lab\n",
         "# 12 rows\n",
         "END\n",
+        "END,,\n",
+        '\n"t: seconds\nsince the start"\n',
         "Loop time of 1.23 on 4 procs\n",
         "\nx,y\n1,2\n3,4\n",
     ],
@@ -99,6 +105,16 @@ def test_text_below_the_rows_is_skipped_with_a_notice(read, table, separator, be
         ("1 234,5\t1\n2 345,5\t2\n", None, 2),
         ("a b y\n1 2 3\n4 5 \n6 7 8\n", ["a", "b", "y"], 3),
         ("a    b    y\n1    2    3\n4    5\n6    7    8\n", ["a", "b", "y"], 3),
+        ("0,15,$97.44,849.53\n49,20,$9.51,889.49\n7,83,$20.66,582.98\n", None, 3),
+        ("ann,NA\nbob,23.72\ncy,129\ndi,155.54\n", None, 4),
+        ("278.71,green,\n47.82,red,1\n417.66,blue,2\n808.03,red,3\n", None, 4),
+        ("ann,1,2,\nbob,3,4,u\ncy,5,6,v\ndi,7,8,u\n", None, 4),
+        ("c,\nb,1\na,2\nb,3\nc,4\n", None, 5),
+        ("Rate,100\nGain,5\n\nkind,y\n" + PAIRS, ["kind", "y"], 12),
+        ("kind,y,note\na,u,bent\n" + PAIRS, ["kind", "y", "note"], 13),
+        ("time load strain note\n1 2 3 slipped\n" + body(" "), [*NAMES, "note"], 13),
+        ("time load strain note\n" + body(" ") + "1 2 3 slipped\n", [*NAMES, "note"], 13),
+        ("label load y\na 1 2\nb 3 4\nc\na 5 6\nb 7 8\n", ["label", "load", "y"], 5),
         ("a b y\n1 2 3\n# restart\n6 7 8\n", ["a", "b", "y"], 2),
     ],
     ids=lambda value: repr(value)[:40],
@@ -130,6 +146,13 @@ def test_a_short_row_is_pointed_out(read):
         ("run time axial load strain\n" + body(" "), "5 names .* --skip-rows 1", {"skip_rows": 1}, 12),
         ("time,load\n" + body(), "2 names on line 1 but 3 values .* --skip-rows 1", {"skip_rows": 1}, 12),
         ("time,load,strain,note\n" + body(), "4 names .* --header", {"header": True}, 12),
+        ("time load strain note\n" + body(" "), "4 names .* --header", {"header": True}, 12),
+        ("t     x   y     note\n" + body("   "), "4 names .* --header", {"header": True}, 12),
+        ("kind,y,note\n" + PAIRS, "3 names .* --header", {"header": True}, 12),
+        (SITE + PAIRS, "5 names on line 1 but 2 values on line 3.* --skip-rows 2", {"skip_rows": 2}, 12),
+        (body(" ") + "1.5 3.5\n" + body(" "), "line 13.* --sep space", {"separator": " "}, 25),
+        ("label,load,y\n" + UNIQUE + "\nTook,some,time\n", "--skip-footer 1", {"skip_footer": 1}, 12),
+        ("Operator,Smith\nDate,2024-01-01\n\n" + "a,1\nb,2\n" * 6, "--skip-rows 2", {"skip_rows": 2}, 12),
         ("Lat,Lon,Height\n51.5,0.1,30\n" + CSV, "line 3.* --skip-rows 2", {"skip_rows": 2}, 12),
         ("Rate,100\n" * 300 + CSV, "line 301.* --skip-rows 300", {"skip_rows": 300}, 12),
         ('"An open title\n' + CSV, "quote left open .* --skip-rows 1", {"skip_rows": 1}, 12),
@@ -142,8 +165,62 @@ def test_a_short_row_is_pointed_out(read):
 )
 def test_a_refusal_names_the_flag_that_mends_it(read, text, advice, hints, rows):
     with pytest.raises(ValueError, match=advice):
-        read(text).matrix([0, 1])
+        read(text).matrix([1, 0])
     assert len(read(text, **hints)) == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "hints", "names"),
+    [
+        ("Beam test results\n\n" + body(" "), "--skip-rows 2", {"skip_rows": 2}, None),
+        ("Rate,100\nGain,5\n\n" + "a,1\nb,2\n" * 6, "--skip-rows 3", {"skip_rows": 3}, None),
+        (SITE + LABELLED[13:], "--skip-rows 2", {"skip_rows": 2}, None),
+        ("First title\nkind y\n" + PAIRS.replace(",", " "), "--skip-rows 1", {"skip_rows": 1}, ["kind", "y"]),
+        ("".join(f"{'ab'[n % 2]},n{n}\n" for n in range(12)), "--no-header", {"header": False}, None),
+        (UNIQUE.replace("n0,0,u", "n0,0,"), "--skip-rows 0", {"skip_rows": 0}, None),
+        (
+            "n,1.5,2.5,3.5\n" + "".join(f"n{n},9,{n},1\n" for n in range(11)),
+            "--no-header",
+            {"header": False},
+            None,
+        ),
+        (
+            "id,y\n\n" + "".join(f"n{n},m{n}\n" for n in range(12)),
+            "--skip-rows 0",
+            {"skip_rows": 0},
+            ["id", "y"],
+        ),
+        (LABELLED + "Done,,\n", "--skip-footer 1", {"skip_footer": 1}, ["label", "load", "y"]),
+        ("kind,y\n" + PAIRS + "\nMade by,the lab\n", "--skip-footer 1", {"skip_footer": 1}, ["kind", "y"]),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_a_notice_says_what_was_assumed_and_the_flag_that_changes_it(read, text, flag, hints, names):
+    assert any("taken" in note and flag in note for note in read(text).notes)
+    table = read(text, **hints)
+    assert (table.names, len(table)) == (names, 12)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("kind,y\n" + PAIRS, ["y"]),
+        ("Results,,\n,,\n" + LABELLED, []),
+        ('"time\n(s)",load,strain\n' + body(), []),
+        ("time,load,strain\n\n" + body(), ["load"]),
+        (LABELLED + "a,,\n", []),
+    ],
+)
+def test_nothing_is_assumed_of_a_clear_layout(read, text, expected):
+    assert not any("taken" in note for note in read(text, expected=expected).notes)
+
+
+def test_a_line_of_text_among_the_rows_can_mark_missing_values(read):
+    text = CSV + "sensor fault\n" + body()
+    with pytest.raises(ValueError, match=r"line 14: .* --na"):
+        read(text)
+    table = read(text, missing=MissingMarks(("sensor fault",)))
+    np.testing.assert_array_equal(table.numbers(0), [*VALUES[:, 0], np.nan, *VALUES[:, 0]])
 
 
 @pytest.mark.parametrize(

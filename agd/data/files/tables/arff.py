@@ -36,7 +36,8 @@ def arff_layout(block: LineBlock, hints: LayoutHints) -> TextLayout:
     names = [re.sub(_ESCAPE, r"\1", in_quotes) or bare for _, in_quotes, bare, _ in attributes]
     nominal = tuple(at for at, (*_, kind) in enumerate(attributes) if kind == "{")
     first_line = block.first_line + head.count("\n") + 1
-    return TextLayout(hints.separator or ",", ".", names, first_line, len(names), len(names), None, nominal)
+    width = len(names)
+    return TextLayout(hints.separator or ",", ".", names, first_line, width, width, categorical=nominal)
 
 
 def as_csv(block: LineBlock) -> LineBlock:

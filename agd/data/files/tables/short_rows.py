@@ -1,10 +1,12 @@
 """Lines of a text table that have too few cells, which pandas fills with missing values without a word."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import chain, islice, pairwise
 from typing import IO, NamedTuple
+
+import pandas as pd
 
 from agd.data.files.tables.layout.rows import SPACES, Row, split_rows
 from agd.data.files.tables.layout.text_layout import TextLayout
@@ -27,24 +29,24 @@ class ShortRows(NamedTuple):
     malformed: list[int]
 
 
-def has_every_separator(lines: IO[bytes], separator: str, count: int) -> bool:
-    """Return whether the lines have exactly the separators of full rows, which is quick to find out."""
-    pieces = iter(partial(lines.read, PIECE_BYTES), b"")
-    return separator != SPACES and sum(count_character(piece, separator) for piece in pieces) == count
-
-
 def find_short_rows(
-    open_lines: Callable[[], IO[bytes]], suspects: Sequence[int], layout: TextLayout, missing: frozenset[str]
+    frame: pd.DataFrame, open_lines: Callable[[], IO[bytes]], layout: TextLayout, missing: frozenset[str]
 ) -> ShortRows:
-    """Sort those of the `suspects`, rising positions of lines, that have too few cells."""
+    """Sort the lines that have too few cells, which are among the rows that lack their last value."""
     separator, width = layout.separator, layout.width
     found = ShortRows([], [], [])
+    if width == 1 or not len(suspects := frame.index[frame[width - 1].isna()]):
+        return found
     if separator != SPACES:
         suspects = suspects[:MOST_LINES_TO_COUNT]
+        # It is quick to find out that the lines have all the separators of full rows.
+        with open_lines() as text:
+            pieces = iter(partial(text.read, PIECE_BYTES), b"")
+            if sum(count_character(piece, separator) for piece in pieces) == len(frame) * (width - 1):
+                return found
     with open_lines() as text:
-        picked = (
-            (at, next(islice(text, at - last - 1, None), b"")) for last, at in pairwise([-1, *suspects])
-        )
+        steps = pairwise([-1, *suspects.tolist()])
+        picked = ((at, next(islice(text, at - last - 1, None), b"")) for last, at in steps)
         short = {at: line for at, line in picked if _count_cells(line, separator) < width}
     if not short:
         return found
@@ -59,12 +61,11 @@ def find_short_rows(
     widest = width if full else max(_count_cells(line, separator) for line in short.values())
     for at, line in short.items():
         [row] = split_rows([line.decode()], separator, missing=missing)
-        is_aligned = separator != SPACES or len(row.cells) == widest
+        is_text = layout.block and layout.block.strays(row) and not row.values
+        is_clear = separator != SPACES or len(row.cells) == widest or _fits_one_way(row, full_row)
         if row.is_comment and (separator == SPACES or not row.values):
             found.comments.append(at)
-        elif layout.block and layout.block.strays(row) and not row.values:
-            found.malformed.append(at)
-        elif is_aligned or _lacks_only_text(row, full_row) or _lacks_only_last(line, full, width):
+        elif not is_text and (is_clear or _lacks_only_last(line, full, width)):
             found.ending_early.append(at)
         else:
             found.malformed.append(at)
@@ -77,9 +78,11 @@ def _count_cells(line: bytes, separator: str) -> int:
     return len(_SPACED_CELL.findall(line) if b'"' in line else line.split())
 
 
-def _lacks_only_text(row: Row, full: Row) -> bool:
-    """Return whether the row has all the numbers of a `full` one and ends in one, as if it had no remark."""
-    return row.values == full.values and row.width - 1 in row.values
+def _fits_one_way(row: Row, full: Row) -> bool:
+    """Return whether the row begins as a `full` one does, and no later column could take its last cell."""
+    last, rest = row.width - 1, set(range(row.width, full.width))
+    other_kind = full.words if last in row.values else full.values
+    return row.values == full.values - rest and last in row.values | row.words and rest <= other_kind
 
 
 def _lacks_only_last(line: bytes, full: bytes, width: int) -> bool:

@@ -39,12 +39,9 @@ def read_chunks(
     if kind and hints.separator:
         raise ValueError(f"--sep is for text, and {path} has its cells apart already")
     if kind == "parquet" and sheet is None:
-        if hints.header is False:
-            raise ValueError(f"--no-header is not for {path}: a Parquet file always names its columns")
-        if hints.skip_rows or hints.skip_footer:
-            raise ValueError(
-                f"--skip-rows and --skip-footer are not for {path}: a Parquet file has only rows"
-            )
+        if hints.header is False or hints.skip_rows or hints.skip_footer:
+            flag = "--no-header is" if hints.header is False else "--skip-rows and --skip-footer are"
+            raise ValueError(f"{flag} not for {path}: a Parquet file has only rows, in named columns")
         chunks = parquet_excel.parquet_tables(path, missing, hints.decimal, whole)
     elif kind == "xlsx":
         block, notes = parquet_excel.sheet_as_text(path, sheet)
@@ -77,9 +74,8 @@ def _text_chunks(
         with errors_naming(source):
             layout = arff.arff_layout(first, hints)
         return text_tables(source, map(arff.as_csv, blocks), layout, replace(hints, skip_footer=0), missing)
-    return text_tables(
-        source, blocks, read_layout(source, first, partial(find_layout, hints=hints)), hints, missing
-    )
+    layout = read_layout(source, first, partial(find_layout, hints=hints))
+    return text_tables(source, blocks, layout, hints, missing)
 
 
 def read_column(path: str, rows: int) -> Table:

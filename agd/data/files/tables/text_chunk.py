@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import IO, Any
 
@@ -16,10 +16,10 @@ import pandas as pd
 
 from agd.data.files.tables.cells import MissingMarks, quoted
 from agd.data.files.tables.layout.hints import LayoutHints
-from agd.data.files.tables.layout.rows import SPACES, Row, split_rows
+from agd.data.files.tables.layout.rows import SPACES, Row, filled_rows, split_rows
 from agd.data.files.tables.layout.text_layout import TextLayout, skipped_note
 from agd.data.files.tables.line_blocks import SAMPLE_LINES, LineBlock
-from agd.data.files.tables.short_rows import ShortRows, find_short_rows, has_every_separator
+from agd.data.files.tables.short_rows import find_short_rows
 from agd.data.files.tables.table import Table
 
 # A refusal offers to skip a row with all the lines above or below it, if they are so few.
@@ -44,24 +44,25 @@ class TextChunk:
 
     def without_footer(self) -> "TextChunk":
         """Return the file's last chunk without the lines below the data."""
-        if self.layout.block is None:
+        if (block := self.layout.block) is None:
             return self
-        lines = self.block.tail(self._first_line).decode(errors="replace").removesuffix("\n").split("\n")
-        # Above a line with a lone quote, one cannot tell what is inside a cell.
-        start = max((at for at, line in enumerate(lines) if line.count('"') % 2), default=0)
-        rows = [
-            row
-            for at, line in enumerate(lines[start:], start)
-            for row in split_rows([line], self.layout.separator, at, self.hints.missing)
-            if row.width
-        ]
-        if not (footer := self.layout.block.footer(rows)):
-            return self
-        count = len(lines) - footer[0].line
-        block = self.block.without_last(count)
-        first = Row(block.first_line + block.content.count(b"\n"), footer[0].cells)
-        note = skipped_note([first, *footer[1:]], "below", self.hints.unit)
-        return replace(self, block=block, footer_notes=(note,), footer_lines=count)
+        lines = [line.decode(errors="replace") for line in io.BytesIO(self.block.tail(self._first_line))]
+        # An odd quote closes a cell that began above these lines, or is an inch mark.
+        if len(odd := [at for at, line in enumerate(lines) if line.count('"') % 2]) % 2:
+            lines = [lines[odd[0]].replace('"', ""), *lines[odd[0] + 1 :]]
+        # The lines are numbered from the end, since counting those of a long file takes time.
+        rows = filled_rows(lines, self.layout.separator, -len(lines), self.hints.missing)
+        footer = block.footer(rows)
+        unit, notes = self.hints.unit, []
+        if row := block.doubtful_end(rows[: len(rows) - len(footer)]):
+            advice = self._skip_footer_advice(-row.line)
+            notes.append(f"{unit.title()} {self._end + row.line} is taken for data; {advice}.")
+        if not footer:
+            return replace(self, footer_notes=tuple(notes))
+        first, count = replace(footer[0], line=self._end + footer[0].line), -footer[0].line
+        notes.append(skipped_note([first, *footer[1:]], "below", unit))
+        above = self.block.without_last(count)
+        return replace(self, block=above, footer_notes=tuple(notes), footer_lines=count)
 
     def table(self, missing: MissingMarks) -> Table:
         """Return the block's rows, without blank ones and comments."""
@@ -81,14 +82,14 @@ class TextChunk:
             frame = frame.drop(index=blank)
             if len(frame) and (blank[0] < frame.index[-1] or not self.block.is_last):
                 notes.append("Blank rows are skipped.")
-        short = self._short_rows(frame)
-        if short.malformed:
+        short = find_short_rows(frame, partial(self._data, from_disk=True), self.layout, self.hints.missing)
+        if short.malformed and self.hints.separator != SPACES:
             raise self._misfit(self._record(short.malformed[0]))
         if short.comments:
             frame = frame.drop(index=short.comments)
             notes.append("Comments among the rows are skipped.")
-        if short.ending_early:
-            place = f"{self.hints.unit} {self._first_line + short.ending_early[0]}"
+        if ending_early := short.malformed or short.ending_early:
+            place = f"{self.hints.unit} {self._first_line + ending_early[0]}"
             notes.append(f"Rows with too few cells, such as {place}, are taken to lack their last values.")
         notes += self.footer_notes
         return Table(self.source, self.layout.names, frame, self, missing, self.layout.decimal, tuple(notes))
@@ -103,11 +104,15 @@ class TextChunk:
         if column is None:
             return f" ({advice})"
         if block is None or column not in row.words:
-            return ""
+            # A setting above the table may have another kind of value than its column, such as a date.
+            following = next(
+                filter(lambda other: other.width, islice(self._records(), record + 1, None)), row
+            )
+            return f" ({advice})" if block and block.is_set_apart(row, following) else ""
         if not row.values and row.words != {column}:
             text = quoted(self.layout.separator.join(row.cells))
             return f" (the {self.hints.unit} holds no numbers: {text}; {advice})"
-        return f" ({advice})" if column == 0 or block.likeness(row) < 0 else ""
+        return f" ({advice})" if column == 0 or block.likeness(row) < 0 or row.line + 1 == self._end else ""
 
     def raw_text(self, column: int) -> pd.Series:
         return self._parse(dtype={column: str}, keep_default_na=False)[column].fillna("")
@@ -165,14 +170,15 @@ class TextChunk:
     def _content(self) -> bytes:
         return self.block.all_content()
 
-    def _data(self) -> IO[bytes]:
-        return self._at_first_row(io.BytesIO(self._content))
+    @cached_property
+    def _end(self) -> int:
+        """The number that a line after the block would have."""
+        return self.block.first_line + self._content.removesuffix(b"\n").count(b"\n") + 1
 
-    def _stream(self) -> IO[bytes]:
-        """Return the rows' lines, from the disk if they are not yet in memory. The caller closes it."""
-        return self._at_first_row(open(self.block.path, "rb")) if self.block.path else self._data()
-
-    def _at_first_row(self, data: IO[bytes]) -> IO[bytes]:
+    def _data(self, from_disk: bool = False) -> IO[bytes]:
+        """Return the rows' lines. `from_disk` keeps a long file out of memory, and the caller closes it."""
+        path = self.block.path
+        data = open(path, "rb") if from_disk and path else io.BytesIO(self._content)  # noqa: SIM115
         for _ in range(self._first_line - self.block.first_line):
             data.readline()
         return data
@@ -188,25 +194,31 @@ class TextChunk:
     def _misfit(self, row: Row) -> ValueError:
         """Return the refusal of a row with too many cells, or too few."""
         width = self.layout.width
-        count = row.width if row.width > width else len(row.cells)
+        remedy = "pass --sep if the cells are split wrongly"
+        if row.width < width:
+            remedy = "name its text with --na if that marks missing values"
+            if self.layout.separator == SPACES:
+                remedy = "pass --sep space if such rows lack only their last values"
         return ValueError(
-            f"{self.source}, {self.hints.unit} {row.line}: expected {width} values, got {count}; "
-            f"correct it, or pass --sep if the cells are split wrongly; {self._skip_advice(row)}"
+            f"{self.source}, {self.hints.unit} {row.line}: expected {width} values, got {row.width}; "
+            f"correct it, or {remedy}; {self._skip_advice(row)}"
         )
 
     def _skip_advice(self, row: Row) -> str:
         """Return the flag that skips this row, with its value if the row is near an end of the file."""
-        last = self.block.first_line + self._content.removesuffix(b"\n").count(b"\n")
-        above, below = row.line - self.layout.first_line, last - row.line
-        footer = below + 1 + self.footer_lines + (self.hints.skip_footer or 0)
+        above, below = row.line - self.layout.first_line, self._end - row.line - 1
         advice = []
         if len(row.words) == row.width > 1 and below and self.hints.header is not False:
             advice.append(f"if it is the header, pass --skip-rows {row.line - 1}")
         elif above < min(below, FEW_LINES):
             advice.append(f"if the table begins below it, pass --skip-rows {row.line}")
         if self.block.is_last and below <= min(above, FEW_LINES):
-            advice.append(f"if the table ends above it, pass --skip-footer {footer}")
+            advice.append(self._skip_footer_advice(below + 1))
         return "; ".join(advice) or "--skip-rows and --skip-footer skip lines above and below the table"
+
+    def _skip_footer_advice(self, lines: int) -> str:
+        lines += self.footer_lines + (self.hints.skip_footer or 0)
+        return f"if the table ends above it, pass --skip-footer {lines}"
 
     def _blank_records(self, frame: pd.DataFrame) -> list[int]:
         """Return the records that hold nothing at all. One that holds only NA is a row."""
@@ -221,12 +233,3 @@ class TextChunk:
             filling = f" \t\r\n{self.layout.separator}{quote}".encode()
             return [record for record in records.tolist() if not lines[record].strip(filling)]
         return [record for record, row in enumerate(self._records()) if not row.width]
-
-    def _short_rows(self, frame: pd.DataFrame) -> ShortRows:
-        """Return the records that have too few cells, among those whose last value is missing."""
-        width, separator = self.layout.width, self.layout.separator
-        if width > 1 and len(suspects := frame.index[frame[width - 1].isna()]):
-            with self._stream() as lines:
-                if not has_every_separator(lines, separator, len(frame) * (width - 1)):
-                    return find_short_rows(self._stream, suspects.tolist(), self.layout, self.hints.missing)
-        return ShortRows([], [], [])

@@ -116,8 +116,5 @@ def _label_of_totals(table: Table, row: int, label: re.Pattern[str] = _TOTAL) ->
 
 
 def _totals_error(table: Table, row: int, column: int) -> ValueError:
-    label = cells.quoted(table.frame[column].iloc[row])
-    problem = (
-        f"{label} looks like a row of totals; remove every such row, or pass --skip-footer 0 if it is data"
-    )
-    return table.fault(row, column, problem, of_row=True)
+    problem = "looks like a row of totals; remove every such row, or pass --skip-footer 0 if it is data"
+    return table.fault(row, column, f"{cells.quoted(table.frame[column].iloc[row])} {problem}", of_row=True)

@@ -10,8 +10,10 @@ from agd.data.files.tables.layout.rows import Row
 
 # The columns' kinds are taken from the lower half of the usual rows, or from this many.
 FEWEST_ROWS_TO_PROFILE = 5
+# Among so many rows at each end of a table, a blank line may well be its edge.
+FEW_ROWS = 6
 
-_KEY = re.compile(r"[^\W\d]+:( |$)")
+_KEY = re.compile(r"[^\W\d]+:( |$)|(END|EOF)$")
 _PHRASE = re.compile(r"[^\W\d]:? +\S")
 
 
@@ -43,7 +45,6 @@ class DataBlock:
     empty_columns: frozenset[int]
     labels: frozenset[str]  # what the first column has more than once
     familiar: frozenset[str]  # words that come more than once among the values, as `more` does beside 2 and 4
-    looks_commented: bool  # as where the first column has colours such as #ff0000
 
     @classmethod
     def among(cls, rows: Sequence[Row]) -> "DataBlock":
@@ -62,9 +63,14 @@ class DataBlock:
         among_values = Counter(
             cell for row in others for cell in {row.cells[at] for at in row.words & value_columns}
         )
+        labels = _repeated(Counter(row.cells[0] for row in rows)) & {row.cells[0] for row in usual}
         # Between the usual rows are those that lack values, or have more. The very first may be a title.
         first = usual[1] if len(usual) > 2 else usual[0]
         within = [row for row in rows if first.line <= row.line <= usual[-1].line]
+        # Any row may have a remark at its end, if some line has a name for it.
+        named = {row.width for row in rows if row.width > width and not (row.values or row.is_comment)}
+        complete = (row for row in rows if row.values == value_columns and row.width in named)
+        within += [row for row in complete if row.values or row.cells[0] in labels]
         within = [row for row in within if not (row.is_comment or row.words & value_columns)] or lower
         return cls(
             width,
@@ -73,9 +79,8 @@ class DataBlock:
             min((below.line - row.line for row, below in pairwise(rows[len(rows) // 3 :])), default=1),
             value_columns,
             frozenset(at for at in range(width) if not any(row.cell(at) for row in lower)),
-            _repeated(Counter(row.cells[0] for row in usual)),
+            labels,
             _repeated(among_values),
-            lower[0].is_comment,
         )
 
     def strays(self, row: Row) -> int:
@@ -84,8 +89,8 @@ class DataBlock:
 
     def is_comment(self, row: Row) -> bool:
         """Return whether the line is a comment. In a table of text, a row may begin with `#tag`."""
-        could_be_row = not self.value_columns and row.width == self.width and not row.has_comment_mark
-        return row.is_comment and not (self.looks_commented or could_be_row)
+        could_be_row = not self.value_columns and row.width == self.width
+        return row.is_comment and (row.has_comment_mark or not could_be_row)
 
     def is_typical(self, row: Row) -> bool:
         has_values = bool(row.values) or not self.value_columns
@@ -100,7 +105,7 @@ class DataBlock:
         return like - self.strays(row) - sum(at >= self.most_cells for at in row.words)
 
     def is_set_apart(self, above: Row, row: Row) -> bool:
-        return row.line - above.line > self.spacing
+        return row.line - above.line - "".join(above.cells).count("\n") > self.spacing
 
     def footer(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Return those of the file's last rows that are below the block. The first is known to be in it."""
@@ -112,14 +117,31 @@ class DataBlock:
             is_note = end == position + 1 and self._is_text(row)
             # A label alone is a row that lacks its values, unless it heads some notes.
             is_label = row is rows[-1] and row.width == 1 < len(row.cells) and " " not in row.cells[0]
-            if is_note or (
-                self.is_set_apart(rows[position - 1], row) and self._begins_footer(row) and not is_label
-            ):
+            is_apart = self.is_set_apart(rows[position - 1], row)
+            if is_note or (is_apart and self._begins_footer(row) and not is_label):
                 end = position
         return rows[end:]
 
+    def doubtful_start(self, skipped: Sequence[Row], rows: Sequence[Row]) -> Row | None:
+        """Return another row that could be the table's first, above these or among the first of them."""
+        for above, row in pairwise(rows[:FEW_ROWS]):
+            if self.is_set_apart(above, row) or (above.values and above.width > self.most_cells >= row.width):
+                return row
+        # Words over values are the header, whatever is above them.
+        nearest = [] if self.strays(rows[0]) else skipped[-1:]
+        could_be_rows = (row for row in nearest if 1 < self.fewest_cells <= len(row.cells))
+        return next((row for row in could_be_rows if self.likeness(row) >= 0), None)
+
+    def doubtful_end(self, rows: Sequence[Row]) -> Row | None:
+        """Return where a note could begin among the last rows: at a new label, set apart or alone."""
+        for above, row in pairwise(rows[-FEW_ROWS:]):
+            is_apart = self.is_set_apart(above, row) or (row is rows[-1] and row.width == 1 < self.width)
+            if is_apart and 0 in row.words and row.cells[0] not in self.labels:
+                return row
+        return None
+
     def _is_marked(self, row: Row) -> bool:
-        """Return whether the line shows by itself that it is no row: a comment, a rule, or `Source: …`."""
+        """Return whether the line shows that it is no row: a comment, a rule, `END` or `Source: …`."""
         if row.cells[0] in self.labels or (self.width == 1 and not self.value_columns):
             return False
         first, *others = filter(None, row.cells)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from agd.data.files.tables.layout.rows import COMMENT_MARKS, Row
-from agd.data.files.tables.numerals import MISSING_WORDS, NUMBER, as_float
+from agd.data.files.tables.numerals import NUMBER, as_float
 
 _BRACKETED = r"\([^()]*\)|\[[^][]*\]"
 _SYMBOL = (
@@ -33,7 +33,7 @@ def is_bracketed(row: Row) -> bool:
 
 
 def spaced_names(row: Row, line: str, width: int) -> Row:
-    """Split a line above columns that spaces separate into `width` names, if it can be, at its wider gaps."""
+    """Split a line above columns that spaces separate into `width` names, which may hold single spaces."""
     # Fluent puts all the names in one pair of brackets.
     if enclosed := re.fullmatch(r'\((".*")\)', line.strip()):
         line = enclosed[1]
@@ -42,10 +42,8 @@ def spaced_names(row: Row, line: str, width: int) -> Row:
         del found[0]
     if len(found) <= width:
         return Row(row.line, [name[0] if name[1] is None else name[1] for name in found])
-    gaps = [line[left.end() : right.start()] for left, right in pairwise(found)]
-    sizes = [len(gap.replace("\t", " " * 8)) for gap in gaps]
-    within_names = sorted(sizes)[-width]
-    starts = [0, *(at for at, size in enumerate(sizes, 1) if size > within_names), len(found)]
+    gaps = (line[left.end() : right.start()] for left, right in pairwise(found))
+    starts = [0, *(at for at, gap in enumerate(gaps, 1) if len(gap) > 1 or gap == "\t"), len(found)]
     if len(starts) != width + 1:
         return row
     return Row(row.line, [" ".join(name[1] or name[0] for name in found[a:b]) for a, b in pairwise(starts)])
@@ -63,21 +61,15 @@ def is_header(row: Row, below: Sequence[Row]) -> bool:
         return 2 * count_repeated(row, below) <= sum(map(bool, row.cells)) or is_copied
     if not below:
         return False
-    words = [
-        (at, cell)
-        for at, cell in enumerate(row.cells)
-        if cell and not NUMBER.fullmatch(cell) and cell.casefold() not in MISSING_WORDS
-    ]
-    over_numbers = sum(
-        2 * sum(bool(NUMBER.fullmatch(other.cell(at))) for other in below) > len(below) for at, _ in words
-    )
+    numbers = (sum(bool(NUMBER.fullmatch(other.cell(at))) for other in below) for at in row.words)
+    over_numbers = sum(2 * count > len(below) for count in numbers)
     if over_numbers >= len(row.numbers):
         return True
     # Numbers that serve as names (positions, years, wavelengths) rise, as the rows below do not.
     if not _rises(row) or (len(row.numbers) > 2 and 2 * sum(map(_rises, below)) > len(below)):
         return False
-    if words:
-        is_label = any(other.cell(at) == cell for at, cell in words for other in below)
+    if row.words:
+        is_label = any(other.cell(at) == row.cells[at] for at in row.words for other in below)
         return bool(over_numbers) or (len(row.numbers) > 2 and not is_label)
     counts = [str(position) for position in range(row.width + 1)]
     return row.width > 3 and row.numbers in (counts[:-1], counts[1:])

@@ -19,11 +19,6 @@ _VALUE = re.compile(
 _RULE = re.compile(r"(?=.*[-=_*#%~]{3})[-=_*#%+|:~ ]++|[#%!]|```\w*")
 
 
-def is_value(cell: str) -> bool:
-    """Return whether the cell is a number, an amount, a date or a time."""
-    return bool(NUMBER.fullmatch(cell) or _VALUE.fullmatch(cell))
-
-
 @dataclass(frozen=True)
 class Row:
     """One record of a text table, split into cells."""
@@ -44,7 +39,7 @@ class Row:
     @cached_property
     def values(self) -> frozenset[int]:
         """The positions of the numbers, amounts, dates and times."""
-        return frozenset(at for at, cell in enumerate(self.cells) if is_value(cell))
+        return frozenset(at for at, cell in enumerate(self.cells) if _VALUE.fullmatch(cell))
 
     @cached_property
     def words(self) -> frozenset[int]:
@@ -54,23 +49,18 @@ class Row:
 
     @property
     def has_comment_mark(self) -> bool:
-        """Whether the line begins with a mark that stands alone, as in `# note`, and not as in `#12`."""
-        return self._begins_as_comment and not self.cells[0].split()[0].strip("".join(COMMENT_MARKS))
+        """Whether a comment's mark stands alone, as in `# note`, and not as in `#12`."""
+        return not self.cells[0].split()[0].strip("".join(COMMENT_MARKS))
 
     @cached_property
     def is_comment(self) -> bool:
-        return self.has_comment_mark or (self._begins_as_comment and not self.values)
-
-    @property
-    def _begins_as_comment(self) -> bool:
-        return self.cell(0).startswith(COMMENT_MARKS) and 0 in self.words
+        is_marked = self.cell(0).startswith(COMMENT_MARKS) and 0 in self.words
+        return is_marked and (self.has_comment_mark or not self.values)
 
     @property
     def is_rule(self) -> bool:
         """Whether the line is only drawn, as `#------` is."""
-        return (
-            bool(self.words) and not self.values and all(_RULE.fullmatch(cell) for cell in self.cells if cell)
-        )
+        return bool(self.words) and all(_RULE.fullmatch(cell) for cell in self.cells if cell)
 
     def cell(self, position: int) -> str:
         return self.cells[position] if position < len(self.cells) else ""
@@ -91,5 +81,7 @@ def split_rows(
         line = first_line + reader.line_num
 
 
-def filled_rows(lines: Iterable[str], separator: str, first_line: int = 1) -> list[Row]:
-    return [row for row in split_rows(lines, separator, first_line) if row.width]
+def filled_rows(
+    lines: Iterable[str], separator: str, first_line: int = 1, missing: frozenset[str] = MISSING_WORDS
+) -> list[Row]:
+    return [row for row in split_rows(lines, separator, first_line, missing) if row.width]

@@ -1,16 +1,25 @@
-"""Finding what separates a text table's cells."""
+"""Finding a text table's separators: that of its cells, and the decimal mark."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 from agd.data.files.tables.layout.block import usual_rows
 from agd.data.files.tables.layout.rows import SPACES, Row, filled_rows
-from agd.data.files.tables.numerals import NUMBER
+from agd.data.files.tables.numerals import AMOUNT, NUMBER
 
 # In order of preference: a table with decimal commas also splits at its commas.
 SEPARATORS = ("\t", ";", ",", "|")
 
 _TWO_NUMBERS = re.compile(rf"(?<!\S){NUMBER.pattern}\s+{NUMBER.pattern}(?!\S)")
 _SPACED_THOUSANDS = re.compile(r"[-+−]?\d{1,3}( \d{3})+([.,]\d+)?\D*")
+# Most cells are like this, and need no closer look.
+_PLAIN_DECIMAL = re.compile(r"-?\d+([.,])(?:\d\d?|\d{4,})")
+_DECIMAL_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# The group is the mark of thousands, if it comes twice. Dollars and pounds have no decimal comma.
+_SURELY_THOUSANDS = re.compile(
+    r"[-+−]?(?:[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+|[$£¥₹] ?[1-9]\d{0,2}(?:,\d{3})+)"
+)
 
 
 def find_separator(lines: list[str]) -> str:
@@ -67,3 +76,36 @@ def _has_several_numbers(row: Row, separator: str) -> bool:
     """Return whether a cell holds numbers apart by spaces. Between tabs, 1 234 is taken for one."""
     cells = (cell for cell in row.cells if " " in cell and _TWO_NUMBERS.search(cell))
     return any(separator != "\t" or not _SPACED_THOUSANDS.fullmatch(cell) for cell in cells)
+
+
+def decimal_mark(rows: Sequence[Row], separator: str) -> str:
+    """Return the mark that these rows show, or "". 1,234 and 1.234 show neither."""
+    votes: Counter[str] = Counter()
+    unclear: dict[str, tuple[str, int]] = {}
+    for line, cell in ((row.line, cell) for row in rows for cell in row.cells):
+        if found := _PLAIN_DECIMAL.fullmatch(cell):
+            votes[found[1]] += 1
+        elif "." not in cell and "," not in cell:
+            continue
+        elif found := _SURELY_THOUSANDS.fullmatch(cell):
+            votes["," if found[1] == "." else "."] += 1
+        elif (found := AMOUNT.fullmatch(cell)) and (marked := re.search("[.,]", found[1])):
+            if found[1] == cell.strip("-+−()$€£¥₹% \xa0") and _DECIMAL_OR_THOUSANDS.fullmatch(found[1]):
+                unclear.setdefault(marked[0], (cell, line))
+                # Between commas a point is the rule.
+                if marked[0] == "." and separator == ",":
+                    votes["."] += 1
+            else:
+                votes[marked[0]] += 1
+    if votes.total():
+        return "," if votes[","] > votes["."] else "."
+    if "." in unclear and separator == ";":
+        cell, line = unclear["."]
+        raise ValueError(
+            f"has {cell!r} on line {line}, whose point could mark decimals or thousands; "
+            "pass --decimal point or --decimal comma"
+        )
+    if "." in unclear:
+        return "."
+    # Except between semicolons, 1,234 is left to be refused with its line.
+    return "," if "," in unclear and separator == ";" else ""

@@ -1,6 +1,6 @@
 """The layout of a text table, inferred from its first lines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from agd.data.files.errors import NoRows
@@ -8,10 +8,9 @@ from agd.data.files.tables.cells import quoted
 from agd.data.files.tables.layout.block import DataBlock
 from agd.data.files.tables.layout.header import HeaderSearch, mismatch
 from agd.data.files.tables.layout.hints import LayoutHints
-from agd.data.files.tables.layout.names import is_header, is_units
+from agd.data.files.tables.layout.names import count_repeated, is_units
 from agd.data.files.tables.layout.rows import Row, filled_rows, split_rows
-from agd.data.files.tables.layout.separator import find_separator
-from agd.data.files.tables.numerals import decimal_mark
+from agd.data.files.tables.layout.separator import decimal_mark, find_separator
 from agd.data.names import counted, matches
 
 
@@ -26,10 +25,10 @@ class TextLayout:
     width: int
     cells: int  # the most on one line, counting empty ones at its end
     block: DataBlock | None = None  # None if every line to the end is data
-    categorical: tuple[int, ...] = ()  # the columns that the file declares so
     notes: tuple[str, ...] = ()
     # The refusal that is due if the last name has no value below it in any row.
     surplus_names: str = ""
+    categorical: tuple[int, ...] = ()  # the columns that the file declares so
 
 
 def find_layout(lines: list[str], first_line: int, hints: LayoutHints) -> TextLayout:
@@ -58,22 +57,18 @@ def find_layout(lines: list[str], first_line: int, hints: LayoutHints) -> TextLa
     else:
         width = block.width
     cells = max(len(row.cells) for row in data)
-    surplus_names = ""
+    notes = _skipped_notes(skipped, header, hints.unit)
+    # A name that is expected, or units below it, show a header beyond doubt.
+    if not (header and (header.holds(hints.expected) or any(row.line > header.line for row in skipped))):
+        other = block.doubtful_start(skipped, [header, *data] if header else data)
+        notes += _doubts(header, data, other if hints.skip_rows is None else None, block, hints)
+    surplus = ""
     if header and cells < width and not _may_lack_cells(header, cells, hints):
-        surplus_names = f"{mismatch(header, data[0], hints.unit)}, or --header if the last columns are empty"
+        surplus = mismatch(header, data[0], hints.unit)
     # A blank row may have more separators than any other.
     cells = max(width, cells, *(len(row.cells) for row in all_rows if not row.width))
-    return TextLayout(
-        separator,
-        hints.decimal or _decimal_mark(data, separator),
-        names,
-        data[0].line,
-        width,
-        cells,
-        block,
-        notes=(*_skipped_notes(skipped, header, hints.unit), *_header_doubts(header, data, block, hints)),
-        surplus_names=surplus_names,
-    )
+    decimal = hints.decimal or decimal_mark(data, separator)
+    return TextLayout(separator, decimal, names, data[0].line, width, cells, block, tuple(notes), surplus)
 
 
 def find_column_layout(lines: list[str], first_line: int, header: bool) -> TextLayout:
@@ -84,7 +79,7 @@ def find_column_layout(lines: list[str], first_line: int, header: bool) -> TextL
     names = rows[0].cells[:1] if header else None
     data = rows[1:] if header else rows
     cells = max(len(row.cells) for row in rows)
-    return TextLayout("\t", _decimal_mark(data, "\t"), names, data[0].line, 1, cells)
+    return TextLayout("\t", decimal_mark(data, "\t"), names, data[0].line, 1, cells)
 
 
 def skipped_note(rows: Sequence[Row], where: str, unit: str) -> str:
@@ -93,24 +88,28 @@ def skipped_note(rows: Sequence[Row], where: str, unit: str) -> str:
     return f"Skipped {counted(len(rows), unit)} {where} the data, from {unit} {rows[0].line}: {text}."
 
 
-def _skipped_notes(skipped: Sequence[Row], header: Row | None, unit: str) -> tuple[str, ...]:
+def _skipped_notes(skipped: Sequence[Row], header: Row | None, unit: str) -> list[str]:
     below_names = [row for row in skipped if header and row.line > header.line]
     units = [row for row in below_names if len(row.cells) > 1 and is_units(row) and not row.is_rule]
     others = [row for row in skipped if row not in units]
     notes = [skipped_note(others, "above", unit)] if others else []
-    return (*notes, *(f"Skipped the units on {unit} {row.line}." for row in units))
+    return notes + [f"Skipped the units on {unit} {row.line}." for row in units]
 
 
-def _header_doubts(
-    header: Row | None, data: Sequence[Row], block: DataBlock, hints: LayoutHints
-) -> list[str]:
-    """Return a notice if the header could be a row with a stray word, or the first row a header."""
-    if hints.header is False and not data[0].values and is_header(data[0], data[1:]):
-        return [f"As --no-header says, {hints.unit} {data[0].line} is data, though it looks like names."]
-    is_guessed = header is not None and hints.header is None and not header.holds(hints.expected)
-    if header and is_guessed and header.numbers and block.strays(header):
-        return [f"The names on {hints.unit} {header.line} include numbers; if it is data, pass --no-header."]
-    return []
+def _doubts(
+    header: Row | None, data: Sequence[Row], other: Row | None, block: DataBlock, hints: LayoutHints
+) -> Iterator[str]:
+    """Yield what was assumed of the table's first lines, where they or the `other` could be its start."""
+    unit, first = hints.unit, header or data[0]
+    if hints.header is False and not (first.values or count_repeated(first, data[1:])):
+        yield f"As --no-header says, {unit} {first.line} is data, though it looks like names."
+    # Only words over values tell names from data for sure.
+    if header and hints.header is None and (header.numbers or not block.strays(header)):
+        flags = f"if it is data, pass --no-header, and if it is a title, --skip-rows {first.line}"
+        yield f"The names are taken from {unit} {first.line}; {flags}."
+    if other:
+        flag = f"if it begins on {unit} {other.line}, pass --skip-rows {other.line - 1}"
+        yield f"The table is taken to begin on {unit} {first.line}; {flag}."
 
 
 def _may_lack_cells(header: Row, cells: int, hints: LayoutHints) -> bool:
@@ -126,7 +125,3 @@ def _names(header: Row, width: int) -> list[str]:
     if names[0] == "#" and len(names) == width + 1:
         return names[1:]
     return [names[0].removeprefix("# "), *names[1:]]
-
-
-def _decimal_mark(rows: Sequence[Row], separator: str) -> str:
-    return decimal_mark(((row.line, cell) for row in rows for cell in row.cells), separator)
