@@ -16,7 +16,7 @@ def with_diagonal(matrix: Array, added: Array | float) -> Array:
 
 def whitener(matrix: Array) -> Array:
     """Return the inverse W of a positive definite matrix's Cholesky factor, so that WᵀW inverts it."""
-    return _lower_inverse(array_namespace(matrix).linalg.cholesky(matrix))
+    return lower_inverse(array_namespace(matrix).linalg.cholesky(matrix))
 
 
 def inverse(W: Array) -> Array:
@@ -31,20 +31,20 @@ def inverse(W: Array) -> Array:
     return xp.concat([top, xp.concat([below, inverse(second)], axis=1)])
 
 
-def half_log_determinant(W: Array) -> float:
-    """Return half the logarithm of the determinant of the matrix whose `whitener` is W."""
-    xp = array_namespace(W)
-    return -float(xp.sum(xp.log(xp.linalg.diagonal(W))))
+def log_determinant(triangle: Array) -> float:
+    """Return the logarithm of the determinant of a Cholesky factor, or of its inverse."""
+    xp = array_namespace(triangle)
+    return float(xp.sum(xp.log(xp.linalg.diagonal(triangle))))
 
 
-def _lower_inverse(lower: Array) -> Array:
+def lower_inverse(lower: Array) -> Array:
     """Invert a lower triangle by halves, with products: the standard has no triangular solve."""
     xp, size = array_namespace(lower), lower.shape[0]
     if size <= SMALLEST_SPLIT:
         # An upper triangle needs no pivoting, which would spoil its zeros.
         return xp.linalg.inv(lower.T).T
     half = size // 2
-    first, second = _lower_inverse(lower[:half, :half]), _lower_inverse(lower[half:, half:])
+    first, second = lower_inverse(lower[:half, :half]), lower_inverse(lower[half:, half:])
     corner = -(second @ (lower[half:, :half] @ first))
     top = xp.concat([first, xp.zeros_like(corner.T)], axis=1)
     return xp.concat([top, xp.concat([corner, second], axis=1)])

@@ -9,7 +9,7 @@ from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
 from agd.arrays import Array, from_host
-from agd.arrays.matrices import half_log_determinant, whitener, with_diagonal
+from agd.arrays.matrices import log_determinant, lower_inverse, with_diagonal
 from agd.data.encoding.moments import Numbers
 from agd.nn.array_backend import chunks, residuals_and_jacobian
 from agd.nn.network import Network
@@ -43,11 +43,16 @@ class Ridge:
 
     @cached_property
     def W(self) -> Array:
-        return whitener(with_diagonal(self.gram, self.ridge))
+        """The `whitener` of the undamped system."""
+        return lower_inverse(self._factor)
+
+    @cached_property
+    def _factor(self) -> Array:
+        return self.xp.linalg.cholesky(with_diagonal(self.gram, self.ridge))
 
     def log_occam_factor(self) -> float:
         """Return the logarithm of the share of the prior's volume that the posterior keeps."""
-        return -half_log_determinant(self.W)
+        return -log_determinant(self._factor)
 
     def determined(self) -> tuple[Array, Array]:
         """Return how far the data determines each weight, and each equation's leverage; all are in [0, 1]."""

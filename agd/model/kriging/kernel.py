@@ -67,13 +67,14 @@ class Pairs:
     """The kernel between warped rows and warped centres, the latter as `by_input` gives them.
 
     `correlation` is (rows, centres). `factors` holds F, and `first`, `second` and `third` the derivatives
-    of log F in Δ, each as (rows, inputs, centres). Each derivative needs the one before.
+    of log F in Δ, each as (rows, inputs, centres).
     """
 
     def __init__(self, kernel: Kernel, rows: Array, centres: Array) -> None:
-        self.xp = xp = array_namespace(rows)
+        self.xp = array_namespace(rows)
         self._shares = kernel.shares[:, None]
-        self._profile = PROFILES[kernel.profile](xp, rows[:, :, None] - centres)
+        self._profile = PROFILES[kernel.profile](self.xp, rows[:, :, None] - centres)
+        self._derivatives: list[Array] = []
         self.factors = self._shares * next(self._profile)
         self.factors += 1 - self._shares
 
@@ -83,17 +84,15 @@ class Pairs:
 
     @cached_property
     def first(self) -> Array:
-        return self._next_over_factors()
+        return self._over_factors(1)
 
     @cached_property
     def second(self) -> Array:
-        square = self.first * self.first
-        return self._next_over_factors() - square
+        return self._over_factors(2) - self.first * self.first
 
     @cached_property
     def third(self) -> Array:
-        lower = self.first * (3 * self.second + self.first * self.first)
-        return self._next_over_factors() - lower
+        return self._over_factors(3) - self.first * (3 * self.second + self.first * self.first)
 
     def with_centres(self, has_gradients: bool) -> Array:
         """Return the rows' covariance with the centres' values and slopes, as (rows, terms, centres)."""
@@ -103,15 +102,21 @@ class Pairs:
     def gradients(self, in_logs: Array) -> tuple[Array, Array]:
         """Return the gradients in each Δ and in the shares' logits, from the one in log `correlation`.
 
-        The first is over each input's share, and the second over 1 − share. `first` must not have been used.
+        To save passes, the first is divided by its input's share, and the second by 1 − share.
         """
         in_factors = in_logs[:, None, :] / self.factors
         in_shares = self.xp.sum(in_logs) - self.xp.sum(in_factors, axis=(0, 2))
-        in_factors *= next(self._profile)
+        in_factors *= self._derivative(1)
         return in_factors, in_shares
 
-    def _next_over_factors(self) -> Array:
-        return self._shares * next(self._profile) / self.factors
+    def _derivative(self, order: int) -> Array:
+        """Return the profile's derivative of this order, from 1."""
+        while len(self._derivatives) < order:
+            self._derivatives.append(next(self._profile))
+        return self._derivatives[order - 1]
+
+    def _over_factors(self, order: int) -> Array:
+        return self._shares * self._derivative(order) / self.factors
 
 
 def by_input(centres: Array) -> Array:

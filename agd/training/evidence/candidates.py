@@ -19,13 +19,14 @@ from agd.training.evidence.network import NetworkEvidence
 from agd.training.evidence.observations import Observations
 from agd.training.evidence.runs import SETTLING, EvidenceSolve, NetworkTask, ProcessTask
 from agd.training.evidence.stopping import Stopping
+from agd.training.search.candidate import is_linear
 from agd.training.solving import Outcome, Solve
 
 NETWORK_ITERATIONS = 100
 # The iterations to wait for a gain, and those over which the pace is measured. A network's evidence may
 # stand still for a while, until its weights find the next feature.
-NETWORK_PATIENCE, NETWORK_WINDOW = 20, 10
-PROCESS_PATIENCE, PROCESS_WINDOW = 3, 3
+NETWORK_PATIENCE, NETWORK_WINDOW = 30, 10
+LINEAR_PATIENCE, PROCESS_PATIENCE, PROCESS_WINDOW = 4, 3, 3
 # A process is tuned on a sample of the rows, and then briefly on more. These are the equations of each
 # stage, without gradients and with them; a slope costs less than a row does.
 STAGES = {False: (200, 1000), True: (400, 900)}
@@ -49,9 +50,14 @@ class Scored(NamedTuple):
 
 
 class NetworkCandidate:
-    """One start of one network. `outcome` is None until its solve has begun."""
+    """One start of one network. `outcome` is None until its solve has begun.
 
-    def __init__(self, evidence: NetworkEvidence, start: Array, options: Options) -> None:
+    `start` makes the solve's first vector, from the noise that has been measured in each output.
+    """
+
+    def __init__(
+        self, evidence: NetworkEvidence, start: Callable[[Numbers], Array], options: Options
+    ) -> None:
         self.net, self.evidence, self.start = evidence.net, evidence, start
         self.options = options
         self.outcome: Outcome | None = None
@@ -61,14 +67,15 @@ class NetworkCandidate:
         """The negative log evidence so far."""
         return math.inf if self.outcome is None else self.outcome.result.fun
 
-    def train(self, needed: float) -> Plan:
+    def train(self, needed: float, noises: Numbers) -> Plan:
         """Train the network, unless it shows that it will not get down to the value that is `needed`."""
         limit = NETWORK_ITERATIONS if self.options.max_iter is None else self.options.max_iter
         equations = self.evidence.observations.equations
-        stopping = Stopping(equations, limit, SETTLING + 2, NETWORK_PATIENCE, NETWORK_WINDOW, needed)
+        patience = LINEAR_PATIENCE if is_linear(self.net) else NETWORK_PATIENCE
+        stopping = Stopping(equations, limit, SETTLING + 2, patience, NETWORK_WINDOW, needed)
         task: Any = NetworkTask(self.evidence, stopping)
-        options = replace(self.options, max_iter=limit)
-        return _solved(EvidenceSolve(task, self.start, options, title=hidden.describe(self.net)), self._keep)
+        options, title = replace(self.options, max_iter=limit), hidden.describe(self.net)
+        return _solved(EvidenceSolve(task, self.start(noises), options, title=title), self._keep)
 
     def scored(self) -> Scored | None:
         """Return the posterior, if the network has been trained."""
@@ -88,7 +95,7 @@ class PlainCandidate(NetworkCandidate):
     def value(self) -> float:
         return math.inf
 
-    def train(self, needed: float) -> Plan:
+    def train(self, needed: float, noises: Numbers) -> Plan:
         return _solved(self.solve, self._keep)
 
     def scored(self) -> None:
@@ -116,6 +123,8 @@ class KrigingCandidate:
         self.samples = [min(self.rows, count // terms) for count in STAGES[has_gradients]]
         self.starts: list[Array] = []
         self.tuned: dict[int, Tuned] = {}
+        # Each process's noise on the first sample, as a share of its targets' variance.
+        self.noises = np.zeros(len(self.parts))
 
     @property
     def sample_value(self) -> float:
@@ -152,7 +161,8 @@ class KrigingCandidate:
         rows = self.samples[1]
         for number, part in enumerate(self.parts):
             parameters, earlier, _ = self.tuned[number]
-            is_quiet = earlier.noise_share(parameters) < QUIET_SHARE
+            self.noises[number] = earlier.noise_share(parameters)
+            is_quiet = bool(self.noises[number] < QUIET_SHARE)
             if is_quiet or rows > earlier.rows:
                 likelihood = Likelihood(self.profile, part, rows, self.like, is_quiet)
                 goal = needed if rows == self.rows else math.inf

@@ -30,14 +30,20 @@ FEWEST_UNITS = 8
 
 
 class Start(NamedTuple):
-    """A network to train, and the noise that it first assumes, as a share of the target's variance."""
+    """A network to train, and the noise that it first assumes, as a share of the target's variance.
+
+    That is `noise`, or `of_measured` times the noise that kriging has measured, if that is more.
+    """
 
     net: Network
     noise: float
+    of_measured: float = 0.0
 
 
 # From little noise a network finds fine detail, and from much it is slow to overfit.
 QUIET, NOISY = 0.03, 0.3
+# So one starts below kriging's measure, which may take detail for noise, and one above it.
+BELOW, ABOVE = 0.25, 2.0
 
 
 def goes_by_evidence(
@@ -114,7 +120,7 @@ def starts(space: SearchSpace | Network, equations: int, count: int | None) -> l
         assert isinstance(space, SearchSpace)
         shallow, deep = (_sized(space, equations, depth) for depth in (1, 2))
         linear = space.network([], "tanh")
-        usual = [Start(shallow, QUIET), Start(deep, QUIET), Start(linear, NOISY)]
+        usual = [Start(shallow, QUIET, BELOW), Start(deep, QUIET, ABOVE), Start(linear, NOISY)]
     return usual + [usual[number % 2] for number in range((count or 0) - len(usual))]
 
 

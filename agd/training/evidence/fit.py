@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -95,13 +96,16 @@ class EvidenceFit:
         first, *others = self.networks
         if self.krigings and self.init is None:
             first, *others = sorted(self.networks, key=lambda network: not is_linear(network.net))
-        yield from first.train(math.inf)
+        noises = np.zeros(1)
+        yield from first.train(math.inf, noises)
         for kriging in self.krigings:
             yield from kriging.tune()
-        for kriging in self._promising():
+        promising = self._promising()
+        for kriging in promising:
             yield from kriging.refine(self._needed())
+        noises = promising[0].noises if promising else noises
         for network in others:
-            yield from network.train(self._needed())
+            yield from network.train(self._needed(), noises)
 
     def _needed(self) -> float:
         """Return the negative log evidence that a member must get under to matter, beside those so far."""
@@ -129,14 +133,10 @@ class EvidenceFit:
                 f"C='evidence' is for small fits, but this has {equations:,} values to fit "
                 f"and {first.size:,} weights; use C='auto'"
             )
-        for copy, ((net, noise), theta) in enumerate(starts):
-            evidence = NetworkEvidence(net, self.observations, self.like)
-            start = (
-                evidence.cold_start(context.seed_of(copy), noise)
-                if theta is None
-                else evidence.warm_start(theta)
-            )
-            yield NetworkCandidate(evidence, start, context.budget.options)
+        for copy, (start, theta) in enumerate(starts):
+            evidence = NetworkEvidence(start.net, self.observations, self.like)
+            first_vector = partial(_first_vector, evidence, start, theta, context.seed_of(copy))
+            yield NetworkCandidate(evidence, first_vector, context.budget.options)
 
     def _plain(self, net: Network, theta: Array | None) -> NetworkCandidate:
         """Return the network that every model has, for one whose predictions are kriging's alone."""
@@ -144,7 +144,8 @@ class EvidenceFit:
         like = dataset.source.like
         objective = dataset.training_objective(net, "squared", usual_C("squared", dataset.rows))
         theta = net.init(dataset.seed, like) if theta is None else moved(theta, like)
-        options = replace(options, method="lbfgs", max_iter=options.max_iter or PLAIN_ITERATIONS)
+        limit = PLAIN_ITERATIONS if options.max_iter is None else options.max_iter
+        options = replace(options, method="lbfgs", max_iter=limit)
         return PlainCandidate(net, Solve(objective, theta, options, title=hidden.describe(net)))
 
     def _promising(self) -> list[KrigingCandidate]:
@@ -231,6 +232,15 @@ class EvidenceFit:
         if result.status is Status.MAX_ITER and budget.options.max_iter is None:
             return replace(result, message=f"stopped early, after {result.nit} iterations on the evidence")
         return result
+
+
+def _first_vector(
+    evidence: NetworkEvidence, start: choice.Start, theta: Numbers | None, seed: int, noises: Numbers
+) -> Array:
+    """Return where a network's solve begins: at an earlier model's `theta`, or else at random."""
+    if theta is not None:
+        return evidence.warm_start(theta)
+    return evidence.cold_start(seed, start.noise, start.of_measured * noises)
 
 
 def without_kernels(dataset: Dataset) -> Dataset:

@@ -12,7 +12,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from agd.arrays import Array, from_host, to_host
-from agd.arrays.matrices import half_log_determinant, inverse, whitener, with_diagonal
+from agd.arrays.matrices import inverse, log_determinant, whitener, with_diagonal
 from agd.data.encoding.moments import Numbers
 from agd.model.kriging.covariance import Covariance, Design
 from agd.model.kriging.kernel import Kernel
@@ -122,7 +122,7 @@ class Likelihood:
         twice = (
             len(latent.values) * (self.varies @ (1 + xp.log(variances))) + offsets @ self.precision @ offsets
         )
-        value = float(twice) / 2 + self.varying_outputs * half_log_determinant(W) - latent.log_jacobian
+        value = float(twice) / 2 - self.varying_outputs * log_determinant(W) - latent.log_jacobian
         return Conditioned(covariance, W, latent, W.T @ whitened, variances, value)
 
     def noise_share(self, parameters: Array) -> float:
@@ -143,9 +143,10 @@ class Likelihood:
         coefficients = to_host(design.scatter(solution.T * covariance.stretches)).transpose(1, 2, 0).copy()
         nuggets = to_host(xp.exp(parameters[-2:]))
         on_host = design._replace(X=to_host(design.X))
-        process = Process(
-            kernel, nuggets, on_host, coefficients, to_host(variances), link, to_host(parameters)
-        )
+        # f is about log σ for each equation, so what has flattered f has also narrowed the error bars.
+        optimism = self.optimism(parameters)
+        variances = to_host(variances) * math.exp(2 * optimism / (len(latent) * max(self.varying_outputs, 1)))
+        process = Process(kernel, nuggets, on_host, coefficients, variances, link, to_host(parameters))
         # A row's equations leave together, so each row has its block of K⁻¹ (Sundararajan and Keerthi 2001).
         columns = xp.permute_dims(design.scatter(W), (2, 1, 0))
         blocks = to_host(columns @ columns.mT)
@@ -154,7 +155,7 @@ class Likelihood:
         residuals = np.linalg.solve(blocks, to_host(design.scatter(solution.T)).T)[:, 0, :]
         values = latent[: self.rows]
         errors = link.apply(values - residuals)[0] - link.apply(values)[0]
-        return process, value + self.optimism(parameters), errors
+        return process, value + optimism, errors
 
     def optimism(self, parameters: Array) -> float:
         """Return how much tuning has flattered f: about the number of parameters that the rows determine.

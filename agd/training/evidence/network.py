@@ -63,12 +63,16 @@ class NetworkEvidence:
         self.least_noises = np.where(varies, LEAST_NOISE, 1.0)
         self.groups, self.usual_priors = _groups(net)
 
-    def cold_start(self, seed: int, noise: float) -> Array:
-        """Return a solve's first vector, with weights drawn from the prior and outputs near 0."""
+    def cold_start(self, seed: int, noise: float, in_values: Numbers | float = 0.0) -> Array:
+        """Return a solve's first vector, with weights drawn from the prior and outputs near 0.
+
+        Each term has this `noise`, or each output's values that `in_values`, if that is more.
+        """
         theta = np.random.default_rng(seed).normal(size=self.size) * np.sqrt(self.usual_priors[self.groups])
         theta[-self.net._shapes[-1].size :] *= 0.1
-        variances = Variances(self.usual_priors, np.maximum(noise, self.least_noises))
-        return self.packed(from_host(theta, self.X), variances)
+        noises, outputs = np.maximum(noise, self.least_noises), self.net.outputs
+        noises[:outputs] = np.maximum(noises[:outputs], in_values)
+        return self.packed(from_host(theta, self.X), Variances(self.usual_priors, noises))
 
     def warm_start(self, theta: Numbers) -> Array:
         """Return a solve's first vector, with these weights and the variances that they suggest."""

@@ -66,6 +66,16 @@ def test_few_exact_runs_give_a_close_fit_with_error_bars_that_hold(default):
     np.testing.assert_allclose(upper - lower, 2 * 1.959964 * default.predict_std(NEW), rtol=1e-5)
 
 
+def test_error_bars_allow_for_kriging_with_more_parameters_than_runs():
+    rows = np.random.default_rng([10, 25]).uniform(-1, 1, (1025, 9))
+    y = (
+        np.prod((rows + 3 + np.arange(9)) ** (1.3 * np.cos(np.arange(9))), axis=1)
+        + rows[:, 0] * rows[:, 3] / 50
+    )
+    lower, upper = regressor().fit(rows[:25], y[:25]).predict_interval(rows[25:])
+    assert np.mean((lower < y[25:]) & (y[25:] < upper)) > 0.8
+
+
 def test_the_released_members_describe_the_first_network(default):
     model = default.model_
     assert model._krigings

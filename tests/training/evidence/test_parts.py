@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import agd
-from agd.arrays.matrices import half_log_determinant, inverse, whitener
+from agd.arrays.matrices import inverse, log_determinant, whitener
 from agd.model.error_bars.linearised import Ridge
 from agd.model.kriging import covariance
 from agd.model.kriging.kernel import PROFILES
@@ -38,7 +38,7 @@ def test_the_whitener_inverts_a_matrix():
     W = whitener(matrix)
     np.testing.assert_allclose(W @ matrix @ W.T, np.eye(230), atol=1e-11)
     np.testing.assert_allclose(inverse(W) @ matrix, np.eye(230), atol=1e-11)
-    assert half_log_determinant(W) == pytest.approx(np.linalg.slogdet(matrix)[1] / 2)
+    assert -log_determinant(W) == pytest.approx(np.linalg.slogdet(matrix)[1] / 2)
 
 
 def test_the_gradient_of_the_likelihood(tuned):
