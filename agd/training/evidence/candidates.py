@@ -1,6 +1,7 @@
 """The members that a fit by the evidence tries. Any solve may be the last, so each keeps its latest."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -49,37 +50,25 @@ class Scored(NamedTuple):
     errors: Numbers
 
 
-class NetworkCandidate:
-    """One start of one network. `outcome` is None until its solve has begun.
+class NetworkCandidate(ABC):
+    """One start of one network. `outcome` is None until its solve has begun."""
 
-    `start` makes the solve's first vector, from the noise that has been measured in each output.
-    """
-
-    def __init__(
-        self, evidence: NetworkEvidence, start: Callable[[Numbers], Array], options: Options
-    ) -> None:
-        self.net, self.evidence, self.start = evidence.net, evidence, start
-        self.options = options
+    def __init__(self, net: Network) -> None:
+        self.net = net
         self.outcome: Outcome | None = None
 
     @property
     def value(self) -> float:
-        """The negative log evidence so far."""
-        return math.inf if self.outcome is None else self.outcome.result.fun
+        """The negative log evidence so far, or infinity if there is none."""
+        return math.inf
 
+    @abstractmethod
     def train(self, needed: float, noises: Numbers) -> Plan:
-        """Train the network, unless it shows that it will not get down to the value that is `needed`."""
-        limit = NETWORK_ITERATIONS if self.options.max_iter is None else self.options.max_iter
-        equations = self.evidence.observations.equations
-        patience = LINEAR_PATIENCE if is_linear(self.net) else NETWORK_PATIENCE
-        stopping = Stopping(equations, limit, SETTLING + 2, patience, NETWORK_WINDOW, needed)
-        task: Any = NetworkTask(self.evidence, stopping)
-        options, title = replace(self.options, max_iter=limit), hidden.describe(self.net)
-        return _solved(EvidenceSolve(task, self.start(noises), options, title=title), self._keep)
+        """Train the network. `needed` is the value that would earn a weight, and `noises` are kriging's."""
 
     def scored(self) -> Scored | None:
-        """Return the posterior, if the network has been trained."""
-        return None if self.outcome is None else Scored(*self.evidence.posterior(self.outcome.theta))
+        """Return the posterior, if there is one."""
+        return None
 
     def _keep(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -89,17 +78,37 @@ class PlainCandidate(NetworkCandidate):
     """A network that an ordinary solve trains. It has no evidence, and so earns no weight."""
 
     def __init__(self, net: Network, solve: Solve) -> None:
-        self.net, self.solve, self.outcome = net, solve, None
-
-    @property
-    def value(self) -> float:
-        return math.inf
+        super().__init__(net)
+        self.solve = solve
 
     def train(self, needed: float, noises: Numbers) -> Plan:
         return _solved(self.solve, self._keep)
 
-    def scored(self) -> None:
-        return None
+
+class BayesianCandidate(NetworkCandidate):
+    """A network that is trained by the evidence. `start` makes its first vector, from each output's noise."""
+
+    def __init__(
+        self, evidence: NetworkEvidence, start: Callable[[Numbers], Array], options: Options
+    ) -> None:
+        super().__init__(evidence.net)
+        self.evidence, self.start, self.options = evidence, start, options
+
+    @property
+    def value(self) -> float:
+        return math.inf if self.outcome is None else self.outcome.result.fun
+
+    def train(self, needed: float, noises: Numbers) -> Plan:
+        limit = NETWORK_ITERATIONS if self.options.max_iter is None else self.options.max_iter
+        equations = self.evidence.observations.equations
+        patience = LINEAR_PATIENCE if is_linear(self.net) else NETWORK_PATIENCE
+        stopping = Stopping(equations, limit, SETTLING + 2, patience, NETWORK_WINDOW, needed)
+        task: Any = NetworkTask(self.evidence, stopping)
+        options, title = replace(self.options, max_iter=limit), hidden.describe(self.net)
+        return _solved(EvidenceSolve(task, self.start(noises), options, title=title), self._keep)
+
+    def scored(self) -> Scored | None:
+        return None if self.outcome is None else Scored(*self.evidence.posterior(self.outcome.theta))
 
 
 class Tuned(NamedTuple):

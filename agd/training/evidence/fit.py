@@ -24,6 +24,7 @@ from agd.optimize import Result, Status
 from agd.training.budget import FitEnded, Plan
 from agd.training.evidence import choice, weighing
 from agd.training.evidence.candidates import (
+    BayesianCandidate,
     KrigingCandidate,
     NetworkCandidate,
     PlainCandidate,
@@ -136,7 +137,7 @@ class EvidenceFit:
         for copy, (start, theta) in enumerate(starts):
             evidence = NetworkEvidence(start.net, self.observations, self.like)
             first_vector = partial(_first_vector, evidence, start, theta, context.seed_of(copy))
-            yield NetworkCandidate(evidence, first_vector, context.budget.options)
+            yield BayesianCandidate(evidence, first_vector, context.budget.options)
 
     def _plain(self, net: Network, theta: Array | None) -> NetworkCandidate:
         """Return the network that every model has, for one whose predictions are kriging's alone."""
