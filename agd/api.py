@@ -16,6 +16,7 @@ from agd.data import preparing
 from agd.data.dataset import in_validation
 from agd.data.encoding.encoding import Encoding
 from agd.data.files.atomic import FilePath
+from agd.data.frames import in_column_order
 from agd.data.local import LocalSource, local_block
 from agd.data.source import Source
 from agd.model.model import Model
@@ -152,6 +153,7 @@ def objective(
     X and y are used in place where they can be, so do not change them afterwards.
     """
     _require_network(net)
+    gradients = in_column_order(gradients, X)
     if is_chunked(X):
         from agd.distributed.source import dask_objective
 
@@ -173,6 +175,7 @@ def source_of(
 ) -> Source:
     """Return the source of the user's rows. `known` and `keep` are for Dask's: see `DaskSource.of`."""
     backends.check_name(backend)
+    gradients = in_column_order(gradients, X)
     if not is_chunked(X):
         return LocalSource(X, y, weights, backend, gradients, groups)
     from agd.distributed.source import DaskSource

@@ -1,8 +1,8 @@
-"""Polars' data frames, which are read as pandas' are."""
+"""Data frames as users pass them: polars' are read as pandas' are, and columns go by their names."""
 
 from typing import Any
 
-from agd.arrays import library_of
+from agd.arrays import is_frame, library_of
 
 
 def from_polars(X: Any) -> Any:
@@ -17,3 +17,11 @@ def from_polars(X: Any) -> Any:
         return pd.Categorical(values) if column.dtype in (pl.Categorical, pl.Enum) else values
 
     return pd.DataFrame({column.name: converted(column) for column in X.get_columns()})
+
+
+def in_column_order(frame: Any, X: Any) -> Any:
+    """Return a frame with its columns in X's order, if X is one with the same names. All else is as it is."""
+    frame, names = from_polars(frame), list(getattr(X, "columns", ()))
+    if is_frame(frame) and frame.columns.is_unique and set(frame.columns) == set(names):
+        return frame[names]
+    return frame

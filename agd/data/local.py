@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agd.arrays import Array, is_frame, require_local
+from agd.arrays import Array, require_local
 from agd.arrays.checks import as_array, require_equal_rows, require_some_rows
 from agd.data.encoding.embedding import Embedding, embedded
 from agd.data.frames import from_polars
@@ -31,16 +31,7 @@ def local_block(
         require_equal_rows("sample_weight", sample_weight, rows)
     if groups is not None:
         require_equal_rows("groups", groups, rows)
-    gradients = _in_order_of(X, from_polars(gradients))
     return RowBlock(X, y, host_weights(sample_weight), rows, gradients=gradients, groups=group_keys(groups))
-
-
-def _in_order_of(X: Any, gradients: Any) -> Any:
-    """Return the gradients with their columns in X's order, if both are frames with the same names."""
-    are_frames = is_frame(X) and is_frame(gradients)
-    if are_frames and gradients.columns.is_unique and set(gradients.columns) == set(X.columns):
-        return gradients[X.columns]
-    return gradients
 
 
 class LocalSource(Source):

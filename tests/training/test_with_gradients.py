@@ -2,6 +2,7 @@
 
 from itertools import count
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -135,3 +136,18 @@ def test_dask_gives_what_local_rows_do(monkeypatch):
     G[25, 1] = np.inf
     with pytest.raises(ValueError, match=r"infinity .* in row 25"):
         regressor.fit(array.from_array(X, (11, 2)), y, gradients=G)
+
+
+@pytest.mark.parametrize("frame_of", [pd.DataFrame, lambda table: dd.from_pandas(table, npartitions=2)])
+def test_a_frame_of_gradients_goes_by_its_names(frame_of):
+    random = np.random.default_rng(0)
+    rows, slopes = (pd.DataFrame(random.normal(size=(12, 2)), columns=["a", "b"]) for _ in range(2))
+    net, y = agd.mlp([2, 3, 1]), random.normal(size=12)
+    theta = net.init(like=rows.to_numpy())
+    expected = agd.objective(net, rows.to_numpy(), y, gradients=slopes.to_numpy()).value(theta)
+    X, swapped = frame_of(rows), frame_of(slopes[["b", "a"]])
+    assert agd.objective(net, X, y, gradients=swapped).value(theta) == pytest.approx(expected)
+    first, second = (
+        agd.train(net, X, y, gradients=each, C=1e3, max_iter=3) for each in (frame_of(slopes), swapped)
+    )
+    np.testing.assert_allclose(first.theta, second.theta)
