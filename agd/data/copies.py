@@ -11,7 +11,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
-from agd.arrays import Array, from_host, to_host, widest_float
+from agd.arrays import Array, from_host, threads, to_host, widest_float
 from agd.arrays.chunks import spans, take_rows
 from agd.data.hashing import Hashes, joined, mixed
 from agd.data.source import RowBlock, RowNumbers, Source
@@ -81,13 +81,16 @@ def _hashes(values: Array, columns: Mask | bool = True) -> Hashes:
     """Return a hash of each row, from a random weighted sum of these columns that its device computes."""
     xp, width = array_namespace(values), math.prod(values.shape[1:])
     factors = np.random.default_rng(0).uniform(1, 2, width) * columns
-    sums = []
-    # Small chunks, since each is widened to float64.
-    for span in spans(values, width=8 * width):
+
+    def sums_of(span: slice) -> Array:
         with np.errstate(all="ignore"):
             # Through float32, so that images keep their keys when they are narrowed for the kernels.
             rows = xp.astype(values[span, ...], xp.float32, copy=False)
             rows = xp.reshape(xp.astype(rows, widest_float(values)), (-1, width))
             # A matrix product may round a row otherwise for its place in the matrix.
-            sums.append(xp.vecdot(rows, from_host(factors, rows)))
+            return xp.vecdot(rows, from_host(factors, rows))
+
+    # Small chunks, since each is widened to float64. Only this thread has a GPU's device and stream.
+    chunks = spans(values, width=8 * width)
+    sums = threads.mapped(sums_of, chunks, values.shape[0] if isinstance(values, np.ndarray) else 0)
     return mixed(to_host(xp.concat(sums)).astype(np.float64).view(np.uint64))

@@ -1,5 +1,6 @@
 """What stands between a network's inputs and outputs and the user's data."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -107,7 +108,8 @@ class Encoding:
                 scaled = scaling.apply(rows)
                 return xp.astype(scaled, xp.float32) if float32 else scaled
 
-        return converted(X, scale)
+        # Small chunks, so that the float64 copies of each stay in the cache.
+        return converted(X, scale, width=4 * math.prod(X.shape[1:]))
 
     def only_needed_columns(self, frame: Any) -> Any:
         """Return the frame without the columns that the model ignores, if it has all the others by name."""

@@ -64,12 +64,18 @@ def moments_of_present(values: Numbers, weights: Numbers | None) -> Moments:
         np.fmin.reduce(values, axis=1, initial=np.inf),
         np.fmax.reduce(values, axis=1, initial=-np.inf),
     )
-    weights = present if weights is None else present * weights
-    total = weights.sum(axis=1, dtype=np.float64)
-    values = np.where(present, values, 0) / _peak(low, high)[:, None]
-    mean = (values * weights).sum(axis=1) / _nonzero(total)
+    if weights is not None or not present.all():
+        weights = present * (1.0 if weights is None else weights)
+        values = np.where(present, values, 0)
+    total = np.full(len(values), float(values.shape[1])) if weights is None else weights.sum(axis=1)
+
+    def average(terms: Numbers) -> Numbers:
+        return (terms if weights is None else terms * weights).sum(axis=1) / _nonzero(total)
+
+    values = values / _peak(low, high)[:, None]
+    mean = average(values)
     values -= mean[:, None]
-    return Moments(total, low, high, mean, (values * values * weights).sum(axis=1) / _nonzero(total))
+    return Moments(total, low, high, mean, average(np.square(values, out=values)))
 
 
 def pixel_moments(
