@@ -58,7 +58,7 @@ class CurveFit:
     @cached_property
     def covariance(self) -> Array:
         """(..., parameters, parameters). One that is undetermined or on a bound has an infinite variance."""
-        return self._exported(self._statistics.covariance)
+        return self._exported(self._statistics.covariance, copy=False)
 
     @cached_property
     def stderr(self) -> Array:
@@ -260,6 +260,6 @@ class CurveFit:
         array = host_numbers("the result", values).reshape(self._data.leading)
         return self._exported(array) if self._data.leading else array.item()
 
-    def _exported(self, array: Any) -> Array:
+    def _exported(self, array: Any, copy: bool = True) -> Array:
         with current_device(self._data.like):
-            return uploaded(np.array(array), self._data.like)
+            return uploaded(np.array(array, copy=copy), self._data.like)
