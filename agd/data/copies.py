@@ -11,8 +11,8 @@ import numpy as np
 from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
-from agd.arrays import Array, from_host, threads, to_host, widest_float
-from agd.arrays.chunks import spans, take_rows
+from agd.arrays import Array, from_host, to_host, widest_float
+from agd.arrays.chunks import converted, spans, take_rows
 from agd.data.hashing import Hashes, joined, mixed
 from agd.data.source import RowBlock, RowNumbers, Source
 
@@ -82,15 +82,14 @@ def _hashes(values: Array, columns: Mask | bool = True) -> Hashes:
     xp, width = array_namespace(values), math.prod(values.shape[1:])
     factors = np.random.default_rng(0).uniform(1, 2, width) * columns
 
-    def sums_of(span: slice) -> Array:
+    def sums_of(rows: Array) -> Array:
         with np.errstate(all="ignore"):
             # Through float32, so that images keep their keys when they are narrowed for the kernels.
-            rows = xp.astype(values[span, ...], xp.float32, copy=False)
+            rows = xp.astype(rows, xp.float32, copy=False)
             rows = xp.reshape(xp.astype(rows, widest_float(values)), (-1, width))
             # A matrix product may round a row otherwise for its place in the matrix.
             return xp.vecdot(rows, from_host(factors, rows))
 
-    # Small chunks, since each is widened to float64. Only this thread has a GPU's device and stream.
-    chunks = spans(values, width=8 * width)
-    sums = threads.mapped(sums_of, chunks, values.shape[0] if isinstance(values, np.ndarray) else 0)
-    return mixed(to_host(xp.concat(sums)).astype(np.float64).view(np.uint64))
+    # Small chunks, since each is widened to float64.
+    sums = converted(values, sums_of, width=8 * width)
+    return mixed(to_host(sums).astype(np.float64).view(np.uint64))

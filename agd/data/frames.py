@@ -21,7 +21,7 @@ def from_polars(X: Any) -> Any:
 
 def in_column_order(frame: Any, X: Any) -> Any:
     """Return a frame with its columns in X's order, if X is one with the same names. All else is as it is."""
-    frame, names = from_polars(frame), list(getattr(X, "columns", ()))
-    if is_frame(frame) and frame.columns.is_unique and set(frame.columns) == set(names):
-        return frame[names]
-    return frame
+    if not is_frame(frame := from_polars(frame)):
+        return frame
+    names = list(getattr(X, "columns", ()))
+    return frame[names] if frame.columns.is_unique and set(frame.columns) == set(names) else frame

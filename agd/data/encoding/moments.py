@@ -65,9 +65,9 @@ def moments_of_present(values: Numbers, weights: Numbers | None) -> Moments:
         np.fmax.reduce(values, axis=1, initial=-np.inf),
     )
     if weights is not None or not present.all():
-        weights = present * (1.0 if weights is None else weights)
+        weights = present if weights is None else present * weights
         values = np.where(present, values, 0)
-    total = np.full(len(values), float(values.shape[1])) if weights is None else weights.sum(axis=1)
+    total = (present if weights is None else weights).sum(axis=1, dtype=np.float64)
 
     def average(terms: Numbers) -> Numbers:
         return (terms if weights is None else terms * weights).sum(axis=1) / _nonzero(total)
